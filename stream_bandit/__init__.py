@@ -1,0 +1,1 @@
+"""Chooses ads online, from impressions and clicks that are counted exactly once."""

@@ -1,0 +1,3 @@
+from stream_bandit.cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""Array types and the few grouping idioms that the logic shares."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+
+def run_starts(values: NDArray[Any]) -> Bools:
+    """Marks each element that differs from the one before it."""
+    starts = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """The distinct keys in order, and the sum of each one's values."""
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    firsts = run_starts(keys).nonzero()[0]
+    return keys[firsts], np.add.reduceat(values[order], firsts)
+
+
+def expand_ranges(starts: Ints, stops: Ints) -> Ints:
+    """The concatenation of `range(start, stop)` for each pair."""
+    lengths = stops - starts
+    ends = lengths.cumsum()
+    expanded: Ints = np.arange(ends[-1] if len(ends) else 0) + (stops - ends).repeat(lengths)
+    return expanded

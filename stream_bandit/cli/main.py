@@ -1,0 +1,27 @@
+"""The `stream-bandit` command. Each module in `cli/commands` has a Typer `app` with its commands."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from stream_bandit.cli import commands
+from stream_bandit.errors import BanditError, InvalidInput
+
+app = typer.Typer(
+    help="Chooses ads online, from impressions and clicks in Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="stream-bandit")
+    except BanditError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInput) else 1)

@@ -1,0 +1,1 @@
+"""The consumer: route, join and fit."""

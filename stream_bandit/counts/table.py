@@ -1,0 +1,152 @@
+"""One experiment's counts: a sparse table of sums by column, cell and time bucket."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from stream_bandit.arrays import Floats, Ints, sum_by_key
+from stream_bandit.counts import buckets
+
+# A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
+_BUCKET_BITS = 30
+_COLUMN_SHIFT = _BUCKET_BITS + 23
+_BUCKET_MASK = (1 << _BUCKET_BITS) - 1
+_CELL_MASK = (1 << (_COLUMN_SHIFT - _BUCKET_BITS)) - 1
+
+_Name = TypeVar("_Name")
+
+
+class Cell(msgspec.Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
+    """Impressions that are alike to a model. `placement` is a digest of the eligible list, if any."""
+
+    arm: str
+    segment: str = ""
+    placement: str = ""
+    position: int = 0
+    holdout: bool = False
+
+
+class Column(NamedTuple):
+    """Entries ordered by cell, then by time. `cell` indexes `Counts.cells`; `start` is the bucket's."""
+
+    cell: Ints
+    start: Ints
+    value: Floats
+
+
+class _Encoded(msgspec.Struct, array_like=True):
+    cells: list[Cell]
+    columns: list[str]
+    keys: bytes
+    values: bytes
+    folded_at: int
+
+
+_decoder = msgspec.msgpack.Decoder(_Encoded)
+
+
+def pack_keys(column: Ints | int, cell: Ints, time: Ints) -> Ints:
+    bucket = np.minimum(np.maximum(time // buckets.FINEST, 0), _BUCKET_MASK)
+    keys: Ints = (column << _COLUMN_SHIFT) | (cell << _BUCKET_BITS) | bucket
+    return keys
+
+
+def unpack_keys(keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """Column, cell and bucket start."""
+    return keys >> _COLUMN_SHIFT, (keys >> _BUCKET_BITS) & _CELL_MASK, (keys & _BUCKET_MASK) * buckets.FINEST
+
+
+class Counts:
+    """Cells and columns keep their indexes as counts are added. Arrays are replaced, never changed."""
+
+    def __init__(
+        self,
+        cells: Sequence[Cell] = (),
+        columns: Sequence[str] = (),
+        keys: Ints | None = None,
+        values: Floats | None = None,
+        folded_at: int = 0,
+    ) -> None:
+        """`keys` are sorted and distinct."""
+        self.cells = list(cells)
+        self.columns = list(columns)
+        self.keys = np.empty(0, np.int64) if keys is None else keys
+        self.values = np.empty(0) if values is None else values
+        self.folded_at = folded_at
+        self._cell_indexes: dict[Cell, int] = {}
+
+    @classmethod
+    def of(cls, cells: Sequence[Cell], cell: Ints, time: Ints, columns: Mapping[str, Floats]) -> Self:
+        """Sums rows, each with an index into `cells`, a time, and a value for every column."""
+        keys = pack_keys(np.arange(len(columns))[:, None], cell, time).ravel()
+        values = np.concatenate([np.empty(0), *columns.values()])
+        present = values != 0
+        return cls(cells, list(columns), *sum_by_key(keys[present], values[present]))
+
+    def add(self, other: "Counts") -> None:
+        if len(self._cell_indexes) != len(self.cells):
+            self._cell_indexes = {cell: index for index, cell in enumerate(self.cells)}
+        column_indexes = {name: index for index, name in enumerate(self.columns)}
+        columns = _indexes_of(other.columns, self.columns, column_indexes)
+        cells = _indexes_of(other.cells, self.cells, self._cell_indexes)
+        column, cell, start = unpack_keys(other.keys)
+        keys = pack_keys(columns[column], cells[cell], start)
+        places = self.keys.searchsorted(keys)
+        if len(self.keys) and (self.keys.take(places, mode="clip") == keys).all():
+            self.values = self.values.copy()
+            self.values[places] += other.values
+        else:
+            self.keys, self.values = sum_by_key(
+                np.concatenate([self.keys, keys]), np.concatenate([self.values, other.values])
+            )
+
+    def fold(self, now: int, edges: Iterable[int] = ()) -> None:
+        """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""
+        self.folded_at = max(self.folded_at, now)
+        column, cell, start = unpack_keys(self.keys)
+        folded = buckets.fold(start, self.folded_at, edges)
+        if (folded != start).any():
+            self.keys, self.values = sum_by_key(pack_keys(column, cell, folded), self.values)
+
+    def column(self, name: str) -> Column:
+        first = stop = 0
+        if name in self.columns:
+            index = self.columns.index(name)
+            first, stop = self.keys.searchsorted([index << _COLUMN_SHIFT, (index + 1) << _COLUMN_SHIFT])
+        _, cell, start = unpack_keys(self.keys[first:stop])
+        return Column(cell, start, self.values[first:stop])
+
+    def total(self, name: str) -> Floats:
+        """A column's lifetime sum for each cell."""
+        cell, _, value = self.column(name)
+        return np.bincount(cell, value, len(self.cells)).astype(np.float64, copy=False)
+
+    def total_by_arm(self, name: str) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for cell, value in zip(self.cells, self.total(name).tolist(), strict=True):
+            totals[cell.arm] = totals.get(cell.arm, 0.0) + value
+        return totals
+
+    def encode(self) -> bytes:
+        arrays = self.keys.tobytes(), self.values.tobytes()
+        return msgspec.msgpack.encode(_Encoded(self.cells, self.columns, *arrays, self.folded_at))
+
+    @classmethod
+    def decode(cls, blob: bytes) -> Self:
+        stored = _decoder.decode(blob)
+        keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
+        return cls(stored.cells, stored.columns, keys, values, stored.folded_at)
+
+
+def _indexes_of(wanted: list[_Name], known: list[_Name], indexes: dict[_Name, int]) -> Ints:
+    """Where each of `wanted` stands in `known`, which gains those that it lacks."""
+    found = list(map(indexes.get, wanted))
+    if None in found:
+        for name in wanted:
+            if name not in indexes:
+                indexes[name] = len(known)
+                known.append(name)
+        found = list(map(indexes.get, wanted))
+    return np.array(found, np.int64)

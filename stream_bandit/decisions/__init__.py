@@ -1,0 +1,1 @@
+"""Turns posteriors into decisions with exact propensities."""

@@ -1,0 +1,1 @@
+"""What producers send: the shapes of impressions and clicks, and how to read them."""

@@ -1,0 +1,33 @@
+"""Impressions and clicks, as producers write them. Unknown fields are ignored, and null means absent."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stream_bandit import limits
+
+Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
+# RFC 3339, or epoch seconds, milliseconds, microseconds or nanoseconds.
+Timestamp = datetime | Annotated[float, Meta(ge=0, le=1e20)]
+
+
+class Impression(Struct, gc=False, omit_defaults=True):
+    impression_id: Id
+    experiment: Name
+    arm: Name
+    timestamp: Timestamp | None = None
+    context: dict[str, Any] | None = None
+    propensity: Annotated[float, Meta(ge=0, le=1)] | None = None
+    position: Annotated[int, Meta(ge=0, le=limits.POSITIONS)] | None = None
+    holdout: bool | None = None
+    eligible_digest: Annotated[str, Meta(max_length=32)] | None = None
+
+
+class Click(Struct, gc=False, omit_defaults=True):
+    impression_id: Id
+    timestamp: Timestamp | None = None
+    value: Annotated[float, Meta(ge=-limits.REWARD_VALUE, le=limits.REWARD_VALUE)] | None = None
+    outcome: Name | None = None
+    event_id: Id | None = None

@@ -1,0 +1,1 @@
+"""What campaign owners define: experiments, their arms and the changes allowed to them."""

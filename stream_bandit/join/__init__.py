@@ -1,0 +1,1 @@
+"""Matches clicks to impressions, as a pure function of one shuffle partition."""

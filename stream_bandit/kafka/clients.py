@@ -1,0 +1,101 @@
+"""confluent-kafka clients. A user's properties override the tuning, but not what correctness needs."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.settings import Settings
+
+TIMEOUT_SECONDS = 5.0
+
+_Client = TypeVar("_Client")
+_log = logging.getLogger("stream_bandit.kafka")
+_log.addHandler(logging.NullHandler())
+
+_CONSUMER_TUNING = {
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    "queued.max.messages.kbytes": 32_768,
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,
+    "topic.metadata.refresh.interval.ms": 5_000,
+    "metadata.max.age.ms": 900_000,
+    "reconnect.backoff.max.ms": 1_000,
+}
+_CONSUMER_FORCED = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    "allow.auto.create.topics": False,
+}
+_PRODUCER_TUNING = {"linger.ms": 5, "reconnect.backoff.max.ms": 1_000}
+_PRODUCER_FORCED = {"enable.idempotence": True, "acks": "all", "allow.auto.create.topics": False}
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+
+
+def make_consumer(settings: Settings, group: str, forced: Mapping[str, Any] | None = None) -> Consumer:
+    """`group` is a suffix: the group id is `<namespace>.<group>`."""
+    own = {"group.id": f"{settings.namespace}.{group}", **(forced or {})}
+    return _build(Consumer, settings, _CONSUMER_TUNING, _CONSUMER_FORCED | own)
+
+
+def make_producer(settings: Settings, forced: Mapping[str, Any] | None = None) -> Producer:
+    return _build(Producer, settings, _PRODUCER_TUNING, {**_PRODUCER_FORCED, **(forced or {})})
+
+
+def make_admin(settings: Settings, forced: Mapping[str, Any] | None = None) -> AdminClient:
+    return _build(AdminClient, settings, {"reconnect.backoff.max.ms": 1_000}, forced or {})
+
+
+@contextmanager
+def kafka_errors(settings: Settings) -> Iterator[None]:
+    """Turns the client's exceptions into one line that names the server."""
+    try:
+        yield
+    except KafkaException as exception:
+        raise describe_error(settings, exception.args[0]) from None
+
+
+def describe_error(settings: Settings, error: KafkaError) -> BanditError:
+    server = f"Kafka at {settings.kafka_bootstrap}"
+    if error.code() in _DENIED:
+        return BanditError(
+            f"{server} refused: {error.str()}. `stream-bandit init --print` lists the ACLs needed"
+        )
+    return Unavailable(f"{server} is unavailable: {error.str()}")
+
+
+def _build(
+    client: Callable[[dict[str, Any]], _Client],
+    settings: Settings,
+    tuning: Mapping[str, Any],
+    forced: Mapping[str, Any],
+) -> _Client:
+    config = {"client.id": "stream-bandit", "logger": _log, **tuning, **settings.kafka, **forced}
+    config["bootstrap.servers"] = settings.kafka_bootstrap
+    if settings.oauth_provider:
+        config["oauth_cb"] = _load_provider(settings.oauth_provider)
+    try:
+        return client(config)
+    except KafkaException as exception:
+        raise InvalidInput(f"wrong setting: kafka: {exception.args[0].str()}") from None
+
+
+def _load_provider(name: str) -> Callable[[str | None], tuple[str, float]]:
+    """The provider takes no arguments, and returns a token and its expiry in epoch seconds."""
+    try:
+        provider = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise InvalidInput(f"wrong setting: oauth_provider: {error}") from None
+    return lambda _config: provider()

@@ -1,0 +1,30 @@
+"""Experiment definitions in Redis, by name."""
+
+from collections.abc import Mapping
+
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.store.connection import Store
+from stream_bandit.store.versioned import VersionedHash, Watcher
+
+
+def _definitions(store: Store) -> VersionedHash:
+    return VersionedHash(store, "experiments")
+
+
+def read_experiment(store: Store, name: str) -> StoredExperiment | None:
+    """Archived experiments are returned too."""
+    blob = _definitions(store).read(name)
+    return None if blob is None else StoredExperiment.model_validate_json(blob)
+
+
+def write_experiments(store: Store, changed: list[StoredExperiment], expected: Mapping[str, str]) -> bool:
+    """Writes all or none. `expected` holds the version that each name must have now, "" for a new one."""
+    entries = {
+        stored.definition.name: (stored.version, stored.model_dump_json(exclude_defaults=True).encode())
+        for stored in changed
+    }
+    return _definitions(store).write(entries, expected)
+
+
+def watch_experiments(store: Store) -> Watcher[StoredExperiment]:
+    return Watcher(_definitions(store), StoredExperiment.model_validate_json)
