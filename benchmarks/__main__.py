@@ -1,0 +1,44 @@
+"""`python -m benchmarks [NAME...]` runs the named benchmarks, or all, and prints one table."""
+
+import importlib
+import pkgutil
+import sys
+import traceback
+from pathlib import Path
+
+from benchmarks import harness
+
+
+def main() -> None:
+    folder = Path(__file__).parent
+    # Read, not imported: a peer's own script may need packages that only its benchmark installs.
+    known = [
+        module.name
+        for module in pkgutil.iter_modules([str(folder)])
+        if not module.ispkg and "\ndef run(quick" in (folder / f"{module.name}.py").read_text()
+    ]
+    parser = harness.argument_parser()
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    arguments = parser.parse_args()
+    if unknown := sorted(set(arguments.names) - set(known)):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    failed = []
+
+    def run_all(quick: bool) -> list[harness.Row]:
+        rows = []
+        for name in arguments.names or known:
+            print(f"Running {name}", file=sys.stderr)
+            try:
+                rows += importlib.import_module(f"benchmarks.{name}").run(quick)
+            except Exception:  # The other benchmarks' figures took minutes, and are still worth printing.
+                traceback.print_exc()
+                failed.append(name)
+        return rows
+
+    harness.main(run_all, arguments)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
