@@ -1,0 +1,48 @@
+# Needs only Python 3.11+ and make. ARGS goes to the target's command: make test ARGS="-k join".
+
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet
+
+.PHONY: demo test lint faults bench lock
+
+demo: .venv/has-package
+	@$(BIN)/stream-bandit demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: .venv/has-dev
+	$(BIN)/pytest tests/faults --long $(ARGS)
+
+bench: .venv/has-dev .venv/has-bench .venv/has-quixstreams
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+$(BIN)/uv:
+	$(if $(PYTHON),,$(error Python 3.11 or later was not found; name one with PYTHON=/path/to/python))
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+
+.venv/has-package: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --python .venv --constraints requirements.lock --editable .
+	@touch $@
+
+.venv/has-dev .venv/has-bench: .venv/has-%: .venv/has-package
+	$(INSTALL) --python .venv --constraints requirements.lock --editable ".[$*]"
+	@touch $@
+
+.venv/has-quixstreams: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python .venv .venv/quixstreams
+	$(INSTALL) --python .venv/quixstreams --group quixstreams
+	@touch $@
