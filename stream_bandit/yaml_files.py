@@ -1,30 +1,43 @@
 """Reads the YAML files that users write: settings, experiments and scenarios."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
+from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
+
+_TAG = "tag:yaml.org,2002:"
+_WHOLE = r"(0|[1-9][0-9]*(_[0-9]{3})*)"
+# What JSON would also read as something other than text. PyYAML's own rules make `no` false, 010 eight
+# and 1:30 ninety.
+_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": rf"-?{_WHOLE}",
+    "float": rf"-?({_WHOLE}(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # YAML lets the last of two equal keys win, which would drop a setting without a word.
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [(_TAG + kind, re.compile(rf"({pattern})\Z")) for kind, pattern in _SCALARS.items()]
+    }
 
 
-def read_yaml(path: Path) -> Any:
-    """Raises InvalidInput, naming the file and line, if it cannot be read."""
+def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
+    """Keys stay text as typed, and so do the values at the dotted paths `as_text` (lists add nothing to a
+    path). Raises InvalidInput, naming the file and line, if it cannot be read."""
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        loader = _Loader(path.read_bytes())
+        if (root := loader.get_single_node()) is None:
+            return None
+        _prepare(root, as_text)
+        return loader.construct_document(root)  # type: ignore[no-untyped-call]
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -32,5 +45,38 @@ def read_yaml(path: Path) -> Any:
         raise InvalidInput(f"{path}{line}: {error.problem}") from None
     except yaml.YAMLError:
         raise InvalidInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InvalidInput(f"{path}: nested too deeply") from None
     except ValueError as error:
         raise InvalidInput(f"{path}: {error}") from None
+
+
+def _prepare(root: yaml.Node, as_text: Collection[str]) -> None:
+    """Marks what stays text, and refuses repeated keys and aliases that multiply without end."""
+    remaining = limits.YAML_VALUES
+
+    def visit(node: yaml.Node, path: str) -> None:
+        nonlocal remaining
+        if (remaining := remaining - 1) < 0:
+            raise ValueError(f"holds more than {limits.YAML_VALUES} values")
+        if isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                visit(item, path)
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise yaml.MarkedYAMLError(None, None, "a key must be text; quote it", key.start_mark)
+                # YAML lets the last of two equal keys win, which would drop a setting without a word.
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+                seen.add(key.value)
+                if key.tag == _TAG + "merge":
+                    visit(value, path)
+                else:
+                    key.tag = _TAG + "str"
+                    visit(value, f"{path}.{key.value}" if path else key.value)
+        elif path in as_text and node.tag != _TAG + "null":
+            node.tag = _TAG + "str"
+
+    visit(root, "")

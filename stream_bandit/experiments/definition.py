@@ -1,16 +1,19 @@
 """An experiment as its owner writes it, and as it is kept."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic_core import to_json
 
 from stream_bandit import limits
 from stream_bandit.times import MINUTE, Duration, Time
 
 DEFAULT_WINDOW = 30 * MINUTE
+DEFAULT_FLOOR = 0.01
 
 
 def _integer_as_text(value: object) -> object:
@@ -41,6 +44,18 @@ class Arm(Definition):
     def _from_bare_name(cls, arm: object) -> object:
         return arm if isinstance(arm, dict | Arm) else {"name": arm}
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.start is not None and self.end is not None and self.end <= self.start:
+            raise ValueError("end: must be after start")
+        if self.payload is not None and len(to_json(self.payload)) > limits.PAYLOAD_BYTES:
+            raise ValueError(f"payload: must be at most {limits.PAYLOAD_BYTES} bytes of JSON")
+        return self
+
+    def is_live(self, now: int) -> bool:
+        started = self.start is None or self.start <= now
+        return not self.paused and started and (self.end is None or now < self.end)
+
 
 class Prior(Definition):
     alpha: float = Field(gt=0)
@@ -56,6 +71,12 @@ class Period(Definition):
     start: Time
     end: Time
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end: must be after start")
+        return self
+
 
 class Experiment(Definition):
     name: Name
@@ -69,8 +90,8 @@ class Experiment(Definition):
     temperature: float | None = Field(None, gt=0)
     half_life: Duration | None = Field(None, gt=0)
     epsilon: Share = Field(0.1, description="How often `epsilon-greedy` explores.")
-    floor: Share = 0.01
-    segment_by: tuple[Name, ...] = ()
+    floor: Share = DEFAULT_FLOOR
+    segment_by: tuple[Name, ...] = Field((), max_length=limits.SEGMENT_FIELDS)
     holdout: Holdout | None = None
     sticky: Duration | None = Field(None, gt=0)
     frozen: bool = False
@@ -94,9 +115,46 @@ class Experiment(Definition):
             raise ValueError("outcomes: `reward: outcome` needs them, and other rewards take none")
         return self
 
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if self.holdout and not self.auto_arms and self.holdout.arm not in self.arms_by_name:
+            raise ValueError(f"holdout.arm: {self.holdout.arm!r} is not one of the arms")
+        shares = {
+            "min_share": sum(arm.min_share for arm in self.arms),
+            "holdout.share": self.holdout.share if self.holdout else 0.0,
+            # The default floor gives way, so that a fixed 50/50 split needs no `floor: 0`.
+            "floor": 0.0 if self.floor == DEFAULT_FLOOR else self.floor,
+        }
+        if (total := sum(shares.values())) > 1 + 1e-9:
+            fields = ", ".join(field for field, share in shares.items() if share)
+            raise ValueError(f"{fields}: the shares add up to {total:.6g}, which is more than 1")
+        return self
+
     @cached_property
     def arms_by_name(self) -> dict[str, Arm]:
         return {arm.name: arm for arm in self.arms}
+
+    @cached_property
+    def min_shares(self) -> dict[str, float]:
+        return {arm.name: arm.min_share for arm in self.arms if arm.min_share}
+
+    def live_arms(self, now: int) -> list[str]:
+        """The listed arms that are neither paused nor outside their dates."""
+        return [arm.name for arm in self.arms if arm.is_live(now)]
+
+    def usable_arms(self, names: Iterable[str], now: int) -> list[str]:
+        """Those of `names` that may be served now, each once."""
+        listed = self.arms_by_name
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if (listed[name].is_live(now) if name in listed else self.auto_arms)
+        ]
+
+    def next_scheduled_change(self, now: int) -> float:
+        """When an arm next starts or ends; infinity if none will."""
+        moments = (moment for arm in self.arms for moment in (arm.start, arm.end) if moment is not None)
+        return min((moment for moment in moments if moment > now), default=math.inf)
 
     def segment_of(self, context: Mapping[str, object] | None) -> str:
         """The segment that a context falls in, such as `device=phone, country=NZ`; empty if unsegmented."""

@@ -1,0 +1,103 @@
+"""The changes that owners make to experiments: what is kept, what is refused, and what differs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from stream_bandit.errors import InvalidInput, describe_invalid
+from stream_bandit.experiments.definition import Experiment
+
+# Switched during an incident, by someone who may never see the file.
+_KEPT_UNLESS_MENTIONED = ("excluded", "frozen")
+
+
+class IncompatibleChange(InvalidInput):
+    """The change would make stored counts mean something else."""
+
+
+def parse_experiment(fields: object) -> Experiment:
+    """Raises InvalidInput, naming each wrong field."""
+    try:
+        return Experiment.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput(describe_invalid(error)) from None
+
+
+def with_fields(experiment: Experiment, **fields: Any) -> Experiment:
+    """`fields` are written as in an experiments file."""
+    return parse_experiment(experiment.model_dump() | fields)
+
+
+def with_arm(experiment: Experiment, name: str, fields: Mapping[str, Any]) -> Experiment:
+    """Changes the given fields of one arm, adding the arm if it is not listed."""
+    arms = {arm.name: arm.model_dump() for arm in experiment.arms}
+    arms[name] = {**arms.get(name, {}), **fields, "name": name}
+    return with_fields(experiment, arms=list(arms.values()))
+
+
+def keep_unmentioned(current: Experiment, wanted: Experiment) -> Experiment:
+    """`wanted`, with the pauses, excluded periods and freeze of `current` that it says nothing about."""
+    fields = current.model_dump(include=set(_KEPT_UNLESS_MENTIONED) - wanted.model_fields_set)
+    paused = {arm.name for arm in current.arms if arm.paused}
+    arms = {arm.name: arm.model_dump() for arm in wanted.arms}
+    for arm in wanted.arms:
+        if arm.name in paused and "paused" not in arm.model_fields_set:
+            arms[arm.name]["paused"] = True
+    if wanted.auto_arms:
+        # Here an unlisted arm is served, so dropping a paused one would resume it.
+        arms |= {arm.name: arm.model_dump() for arm in current.arms if arm.paused and arm.name not in arms}
+    return with_fields(wanted, **fields, arms=list(arms.values()))
+
+
+def check_compatible(current: Experiment, wanted: Experiment) -> None:
+    """Raises IncompatibleChange if counts made under `current` would be misread under `wanted`."""
+    if current.reward != wanted.reward:
+        field, change = "reward", f"changing it from {current.reward} to {wanted.reward}"
+    elif current.segment_by != wanted.segment_by:
+        field, change = "segment_by", f"changing it from {_text(current.segment_by)}"
+    elif not current.outcomes.items() <= wanted.outcomes.items():
+        field, change = "outcomes", "removing an outcome or changing its value"
+    else:
+        return
+    raise IncompatibleChange(
+        f"{field}: {change} would make the stored counts mean something else. Give the experiment a new "
+        "name, or start it again from no counts with `apply --reset NAME` (over HTTP, `?reset=true`)"
+    )
+
+
+def differences(before: Experiment | None, after: Experiment) -> list[str]:
+    """One line for each thing added (+), removed (-) or changed (~)."""
+    if before is None:
+        fields = after.model_dump(exclude_defaults=True, exclude={"name", "arms"})
+        lines = [f"+ {field}: {_text(value)}" for field, value in fields.items()]
+    else:
+        lines = _changed("", before.model_dump(exclude={"arms"}), after.model_dump(exclude={"arms"}))
+    old_arms = before.arms_by_name if before else {}
+    for arm in after.arms:
+        if arm.name in old_arms:
+            lines += _changed(f"arm {_text(arm.name)} ", old_arms[arm.name].model_dump(), arm.model_dump())
+        else:
+            details = arm.model_dump(exclude_defaults=True, exclude={"name"})
+            lines.append(f"+ arm {_text(arm.name)} {_text(details) if details else ''}".rstrip())
+    lines += [f"- arm {_text(name)}" for name in old_arms if name not in after.arms_by_name]
+    if not lines and list(old_arms) != list(after.arms_by_name):
+        lines.append("~ the order of the arms")
+    return lines
+
+
+def quoted(name: str) -> str:
+    """A name as it is safe to show in a terminal."""
+    return _text(name)
+
+
+def _changed(prefix: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    # Compared as text, since Python takes true and 1 in a payload as equal.
+    texts = ((field, _text(before[field]), _text(value)) for field, value in after.items())
+    return [f"~ {prefix}{field}: {old} -> {new}" for field, old, new in texts if old != new]
+
+
+def _text(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return text if text.isprintable() else json.dumps(value, sort_keys=True)
