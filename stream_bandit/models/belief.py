@@ -1,0 +1,51 @@
+"""What is believed about some arms' reward per impression, in one segment."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_bandit.arrays import Floats
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.rewards import REWARDS, Reward
+
+_INTERVAL_DRAWS = 2000
+
+
+class Estimates(NamedTuple):
+    """Posterior means and 95% credible intervals."""
+
+    mean: Floats
+    low: Floats
+    high: Floats
+
+
+class Belief:
+    """The reward is a rate of events (alpha, beta), times their mean size, times the arm's value."""
+
+    def __init__(self, experiment: Experiment, parameters: Floats, values: Floats) -> None:
+        self.experiment = experiment
+        self.reward: Reward = REWARDS[experiment.reward]
+        self.alpha, self.beta, self.sizes = parameters[:, 0], parameters[:, 1], parameters[:, 2:]
+        self.values = values
+
+    def mean_worth(self) -> Floats:
+        """What one event is worth."""
+        return self.reward.mean_size(self.experiment, self.sizes) * self.values
+
+    def draw_worth(self, rows: int, rng: np.random.Generator) -> Floats:
+        return self.reward.draw_size(self.experiment, self.sizes, rows, rng) * self.values
+
+    def mean(self) -> Floats:
+        return self.reward.rate.mean(self.alpha, self.beta) * self.mean_worth()
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Floats:
+        return self.reward.rate.draw(self.alpha, self.beta, rows, rng) * self.draw_worth(rows, rng)
+
+    def estimates(self) -> Estimates:
+        if self.sizes.shape[1]:
+            # A product has no closed-form quantiles. The seed is fixed so that a report is repeatable.
+            low, high = np.quantile(self.draw(_INTERVAL_DRAWS, np.random.default_rng(0)), [0.025, 0.975], 0)
+        else:
+            quantile = self.reward.rate.quantile
+            low, high = (quantile(self.alpha, self.beta, share) * self.values for share in (0.025, 0.975))
+        return Estimates(self.mean(), low, high)

@@ -1,0 +1,94 @@
+"""The two conjugate families for events per impression. Both have parameters alpha and beta."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import special
+
+from stream_bandit.arrays import Floats
+
+
+class Rate(ABC):
+    """On the family's natural scale (log-odds or log) the rate is near normal, about log(alpha / beta)."""
+
+    @abstractmethod
+    def beta_of(self, events: Floats, exposure: Floats) -> Floats:
+        """What observations add to beta; they add `events` to alpha."""
+
+    @abstractmethod
+    def mean(self, alpha: Floats, beta: Floats) -> Floats: ...
+
+    @abstractmethod
+    def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats: ...
+
+    @abstractmethod
+    def draw(self, alpha: Floats, beta: Floats, rows: int, rng: np.random.Generator) -> Floats: ...
+
+    @abstractmethod
+    def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
+        """The posterior's less the prior's is the log marginal likelihood, up to a constant."""
+
+    @abstractmethod
+    def dispersion(self, mean: Floats) -> Floats:
+        """The variance of a number of events over its mean."""
+
+    def natural_variance(self, alpha: Floats, beta: Floats) -> Floats:
+        return 1 / (alpha * self.dispersion(self.mean(alpha, beta)))
+
+    def matching(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The alpha and beta with this mean, and this variance on the natural scale."""
+        alpha = 1 / (variance * self.dispersion(mean))
+        return alpha, alpha * self.dispersion(mean) / mean
+
+    @abstractmethod
+    def from_natural(self, natural: Floats) -> Floats: ...
+
+
+class BetaBinomial(Rate):
+    """At most one event per impression."""
+
+    def beta_of(self, events: Floats, exposure: Floats) -> Floats:
+        return exposure - events
+
+    def mean(self, alpha: Floats, beta: Floats) -> Floats:
+        return alpha / (alpha + beta)
+
+    def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
+        return np.asarray(special.betaincinv(alpha, beta, share))
+
+    def draw(self, alpha: Floats, beta: Floats, rows: int, rng: np.random.Generator) -> Floats:
+        return rng.beta(alpha, beta, (rows, len(alpha)))
+
+    def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
+        return np.asarray(special.gammaln(alpha) + special.gammaln(beta) - special.gammaln(alpha + beta))
+
+    def dispersion(self, mean: Floats) -> Floats:
+        return np.maximum(1 - mean, 1e-12)
+
+    def from_natural(self, natural: Floats) -> Floats:
+        return np.asarray(special.expit(natural))
+
+
+class GammaPoisson(Rate):
+    """Any number of events per impression."""
+
+    def beta_of(self, events: Floats, exposure: Floats) -> Floats:
+        return exposure
+
+    def mean(self, alpha: Floats, beta: Floats) -> Floats:
+        return alpha / beta
+
+    def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
+        return np.asarray(special.gammaincinv(alpha, share) / beta)
+
+    def draw(self, alpha: Floats, beta: Floats, rows: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_gamma(alpha, (rows, len(alpha))) / beta
+
+    def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
+        return np.asarray(special.gammaln(alpha) - alpha * np.log(beta))
+
+    def dispersion(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
+
+    def from_natural(self, natural: Floats) -> Floats:
+        return np.exp(natural)

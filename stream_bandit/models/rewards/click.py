@@ -1,0 +1,13 @@
+"""An impression is clicked or not: Beta-binomial."""
+
+import numpy as np
+
+from stream_bandit.arrays import Floats
+from stream_bandit.models.rewards.base import Reward
+
+
+class Click(Reward):
+    repeats = "duplicate"
+
+    def worth(self, values: Floats, outcome_values: Floats) -> Floats:
+        return np.ones(len(values))
