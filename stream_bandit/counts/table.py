@@ -6,7 +6,7 @@ from typing import NamedTuple, Self, TypeVar
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, sum_by_key
+from stream_bandit.arrays import Floats, Ints, run_starts, sum_by_key
 from stream_bandit.counts import buckets
 
 # A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
@@ -80,10 +80,19 @@ class Counts:
     @classmethod
     def of(cls, cells: Sequence[Cell], cell: Ints, time: Ints, columns: Mapping[str, Floats]) -> Self:
         """Sums rows, each with an index into `cells`, a time, and a value for every column."""
-        keys = pack_keys(np.arange(len(columns))[:, None], cell, time).ravel()
-        values = np.concatenate([np.empty(0), *columns.values()])
-        present = values != 0
-        return cls(cells, list(columns), *sum_by_key(keys[present], values[present]))
+        keys = pack_keys(0, cell, time)
+        order = keys.argsort()
+        keys = keys[order]
+        firsts = run_starts(keys).nonzero()[0]
+        keys = ((np.arange(len(columns))[:, None] << _COLUMN_SHIFT) | keys[firsts]).ravel()
+        sums = np.concatenate(
+            [np.empty(0), *(np.add.reduceat(one[order], firsts) for one in columns.values())]
+        )
+        present = sums != 0
+        return cls(cells, list(columns), keys[present], sums[present])
+
+    def copy(self) -> "Counts":
+        return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at)
 
     def add(self, other: "Counts") -> None:
         if len(self._cell_indexes) != len(self.cells):
@@ -134,7 +143,7 @@ class Counts:
         return msgspec.msgpack.encode(_Encoded(self.cells, self.columns, *arrays, self.folded_at))
 
     @classmethod
-    def decode(cls, blob: bytes) -> Self:
+    def decode(cls, blob: bytes | memoryview) -> Self:
         stored = _decoder.decode(blob)
         keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
         return cls(stored.cells, stored.columns, keys, values, stored.folded_at)

@@ -1,0 +1,53 @@
+"""What the pipeline's commands print."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from stream_bandit.operations.status import Status
+from stream_bandit.operations.topics import Acl, TopicPlan
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def print_notes(notes: Iterable[str], as_json: bool = False) -> None:
+    if as_json:
+        print_json({"notes": list(notes)})
+    else:
+        print(*notes, sep="\n")
+
+
+def print_plan(plans: list[TopicPlan], acls: list[Acl], as_json: bool) -> None:
+    if as_json:
+        print_json({"topics": plans, "acls": acls})
+        return
+    print("Topics (with 3 replicas and min.insync.replicas=2, where there are 3 brokers):")
+    for plan in plans:
+        print(
+            f"  {plan.name}  partitions={plan.partitions}",
+            *(f"{key}={value}" for key, value in plan.config.items()),
+        )
+    print("\nACLs for the account that runs stream-bandit:")
+    for acl in acls:
+        print(f"  {acl.resource_type} {acl.name} ({acl.pattern}): {', '.join(acl.operations)}")
+
+
+def print_status(status: Status, as_json: bool) -> None:
+    if as_json:
+        print_json(status)
+        return
+    for name, count in {"lag": status.lag, **status.events}.items():
+        print(f"{name.replace('_', ' '):<18}{count:>15,}")
+    print(f"\nconsumers: {len(status.consumers)}")
+    for one in status.consumers:
+        doing = [f"{len(one.sources)} source and {len(one.shuffle_partitions)} shuffle partitions"]
+        doing += [
+            f"{len(some)} {state}"
+            for state, some in (("paused", one.paused), ("restoring", one.restoring))
+            if some
+        ]
+        print(f"  {one.name}: {', '.join(doing)}, {one.open_rows:,} open rows, {one.memory_bytes >> 20} MiB")
+    print()
+    print_notes([f"problem: {problem}" for problem in status.problems] or ["no problems"])

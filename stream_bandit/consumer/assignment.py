@@ -1,0 +1,177 @@
+"""The source partitions that this consumer routes: where each starts, when it waits, and when it is idle."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from stream_bandit import times
+from stream_bandit.consumer import metrics
+from stream_bandit.consumer.sources import (
+    Coverage,
+    DataLost,
+    Source,
+    check_topics,
+    coverage_of,
+    describe_missing,
+)
+from stream_bandit.kafka.cluster import Cluster, OffsetQuery, Partition, Topic, partitions_of
+from stream_bandit.kafka.membership import Membership
+from stream_bandit.kafka.reader import Fetched, OffsetGone, Reader
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import Installation, not_installed
+from stream_bandit.store.joins import read_states
+
+_SURVEY_SECONDS = 0.5
+_REWIND_SECONDS = 10.0
+_QUICKEST_BEAT_SECONDS = 0.25
+_SLOWEST_BEAT_SECONDS = 5.0
+# A broker stamps a message a moment before readers can see it.
+_APPEND_MARGIN = 250
+_LEAST_LEAD = 2 * times.SECOND
+# Further behind than this many messages, larger batches matter more than freshness.
+_BACKLOG = 50_000
+
+_log = logging.getLogger(__name__)
+
+
+class SourceAssignment:
+    def __init__(
+        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
+    ) -> None:
+        self.sources: dict[Partition, Source] = {}
+        self._settings = settings
+        self._store = store
+        self._cluster = cluster
+        self._installation = installation
+        self._membership = Membership(settings, "route", settings.source_topics)
+        self._reader = Reader(settings)
+        self._coverage: dict[Partition, Coverage] = {}
+        self._rewound_at: dict[Partition, float] = {}
+        self._surveyed_at = self._beat_at = self._active_at = 0.0
+        self._end_query: tuple[int, OffsetQuery] | None = None
+        self._lead = max(settings.grace // 2, _LEAST_LEAD)
+
+    @property
+    def has_news(self) -> bool:
+        return any(source.has_news for source in self.sources.values())
+
+    def update(self, topics: Mapping[str, Topic]) -> None:
+        """Follows the group and the joins. Call it only when all that was read has been acknowledged."""
+        self._membership.poll()
+        owned = self._membership.partitions
+        if owned != self.sources.keys() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
+            self._commit()
+            self._survey(
+                {*owned, *partitions_of({name: topics[name] for name in self._settings.source_topics})}
+            )
+            self._drop(*self.sources.keys() - owned)
+            self._open(owned - self.sources.keys())
+            self._close_gaps()
+        self._pace()
+
+    def read(self, most: int, timeout_seconds: float) -> Fetched:
+        try:
+            return self._reader.read(most, timeout_seconds)
+        except OffsetGone as gone:
+            raise self._explain(gone.partition) from None
+
+    def backlog_patience(self, count: int) -> float:
+        """How long to wait for the next fetch, rather than end a batch of `count` messages early."""
+        behind = sum(source.end - source.offset for source in self.sources.values() if not source.is_paused)
+        return 0.1 if count and behind > _BACKLOG else 0.0
+
+    def advance_idle(self, had_messages: bool) -> None:
+        """A partition has reached time T only when a query begun after T shows that it was read to its end."""
+        now = time.monotonic()
+        if had_messages:
+            self._active_at = now
+        if self._end_query is None:
+            slowest = min(_SLOWEST_BEAT_SECONDS, self._lead / 4000)
+            if now - self._beat_at >= max(min(now - self._active_at, slowest), _QUICKEST_BEAT_SECONDS):
+                self._beat_at = now
+                self._end_query = times.now() - _APPEND_MARGIN, self._cluster.ask_ends(self.sources)
+        elif self._end_query[1].is_done():
+            (asked_at, query), self._end_query = self._end_query, None
+            for at, end in query.answered().items():
+                if source := self.sources.get(at):
+                    source.end = end
+                    if source.offset >= end:
+                        source.progress = max(source.progress, asked_at)
+
+    def close(self) -> None:
+        self._membership.close()
+        self._reader.close()
+
+    def _note(self, topic: str) -> str:
+        """Stored with each committed offset. A tool that resets the group does not keep it."""
+        return f"{self._installation.id} {self._installation.streams[topic].name}"
+
+    def _commit(self) -> None:
+        self._membership.commit(
+            {at: (source.sent, self._note(at.topic)) for at, source in self.sources.items()}
+        )
+
+    def _survey(self, partitions: set[Partition]) -> None:
+        states = read_states(self._store).values()
+        if not states:
+            raise not_installed(self._store)
+        self._coverage = {at: coverage_of(states, self._installation, at) for at in partitions}
+        self._surveyed_at = time.monotonic()
+        metrics.LAG.set(
+            sum(
+                max(one.end - self._coverage[at].offset, 0)
+                for at, one in self.sources.items()
+                if at in partitions
+            )
+        )
+
+    def _open(self, partitions: set[Partition]) -> None:
+        """Starts where the last owner says it stopped, or else where the joins are known to be."""
+        if not partitions:
+            return
+        for at, (committed, note) in self._membership.committed(partitions).items():
+            trusted = committed if note == self._note(at.topic) else 0
+            self._start(at, max(self._coverage[at].offset, trusted))
+        self._active_at = time.monotonic()
+
+    def _start(self, at: Partition, offset: int) -> None:
+        stream = self._installation.streams[at.topic]
+        self.sources[at] = Source(stream, at.number, offset, offset, self._coverage[at].progress)
+        self._reader.open({at: offset})
+        _log.info("routing", extra={"partition": str(at), "offset": offset})
+
+    def _drop(self, *partitions: Partition) -> None:
+        self._reader.drop(*(at for at in partitions if not self.sources.pop(at).is_paused))
+
+    def _close_gaps(self) -> None:
+        now = time.monotonic()
+        for at in list(self.sources):
+            coverage = self._coverage[at]
+            if coverage.has_gap and now - self._rewound_at.get(at, -_REWIND_SECONDS) >= _REWIND_SECONDS:
+                _log.warning("a routed range is missing from the shuffle topic", extra={"partition": str(at)})
+                self._rewound_at[at] = now
+                self._drop(at)
+                self._start(at, coverage.offset)
+
+    def _pace(self) -> None:
+        """Holds back partitions that are far ahead of the slowest, since the joins must remember the difference."""
+        progress = {at: one.progress for at, one in self._coverage.items()}
+        progress |= {at: source.progress for at, source in self.sources.items()}
+        slowest = min(progress.values(), default=0)
+        for at, source in self.sources.items():
+            # Only a partition with a backlog of its own is paused, so that live traffic never waits for a peer.
+            lead = source.progress - slowest
+            if source.is_paused and lead <= self._lead // 2:
+                source.is_paused = False
+                self._reader.open({at: source.offset})
+            elif not source.is_paused and lead > self._lead and source.end > source.offset:
+                source.is_paused = True
+                self._reader.drop(at)
+        metrics.PAUSED_PARTITIONS.set(sum(source.is_paused for source in self.sources.values()))
+
+    def _explain(self, at: Partition) -> DataLost:
+        sources, shuffle = self._settings.source_topics, self._settings.topic.shuffle
+        check_topics(self._installation, sources, shuffle, self._cluster.topics([*sources, shuffle]))
+        beginning, end = self._cluster.beginnings([at])[at], self._cluster.ends([at])[at]
+        return DataLost(describe_missing(at, self.sources[at].offset, beginning, end))

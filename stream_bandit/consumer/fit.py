@@ -1,0 +1,155 @@
+"""Fit: turns the counts of this consumer's experiments into posteriors, and publishes them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from stream_bandit import times
+from stream_bandit.consumer import metrics
+from stream_bandit.consumer.allocations import AllocationPublisher
+from stream_bandit.consumer.shards import Shards
+from stream_bandit.counts.table import Counts
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.fitting import advance, fit
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.installation import Installation
+from stream_bandit.store.ledger import read_progress, shard_of
+from stream_bandit.store.posteriors import read_posterior, write_posteriors
+
+# Full fits may take this share of the time. Between an experiment's fits, new counts advance its posterior.
+_FIT_SHARE = 0.1
+_MOST_SAVED_SECONDS = 0.1
+# Time alone changes a posterior, as clicks fall due. Such refits slow down as an experiment stays quiet.
+_QUIET_REFITS = times.SECOND, 10 * times.MINUTE
+
+
+@dataclass
+class _Fitted:
+    stored: StoredExperiment
+    posterior: Posterior | None
+    # In the streams' time. Counts that came since the last full fit make it due at once.
+    due_at: int = 0
+    changed_at: int = 0
+    # Order among those that are due; 0 comes first, and must not be advanced from the posterior that it has.
+    fitted_at: float = 0.0
+
+
+class Fitter:
+    """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
+
+    def __init__(self, settings: Settings, store: Store, installation: Installation) -> None:
+        self._store = store
+        self._shard_count = installation.shuffle_partitions
+        self._shards = Shards(store, self._shard_count)
+        self._definitions = watch_experiments(store)
+        self._allocations = AllocationPublisher(settings, store)
+        self._owned: set[int] = set()
+        self._is_reconciled = False
+        self._experiments: dict[str, _Fitted] = {}
+        self._added: dict[str, Counts] = {}
+        self._unpublished: dict[str, Posterior] = {}
+        self._progress = 0
+        self._budget_seconds = _MOST_SAVED_SECONDS
+        self._budgeted_at = time.monotonic()
+
+    def step(self, shards: Iterable[int]) -> None:
+        """The owner of a shuffle partition also owns the shard of experiments with that number."""
+        self._reconcile(set(shards))
+        if self._owned:
+            # Progress is read first, so that the counts are at least as new as it is.
+            self._progress = read_progress(self._store)
+            self._shards.follow(self._added)
+            self._update()
+            self._publish()
+            self._shards.checkpoint_one(self._fold)
+        self._allocations.tick()
+
+    def close(self) -> None:
+        self._allocations.close()
+
+    def _reconcile(self, owned: set[int]) -> None:
+        reloaded = self._shards.own(owned)
+        if reloaded or owned != self._owned:
+            self._owned, self._is_reconciled = owned, False
+            for generation in list(self._experiments):
+                if shard_of(generation, self._shard_count) not in owned - reloaded:
+                    self._forget(generation)
+        if self._definitions.refresh():
+            self._is_reconciled = False
+        if self._is_reconciled:
+            return
+        defined = {
+            one.generation: one
+            for one in self._definitions.current.values()
+            if self._shards.owns(one.generation)
+        }
+        for generation in self._experiments.keys() - defined.keys():
+            self._forget(generation)
+        for generation, stored in defined.items():
+            known = self._experiments.get(generation)
+            if known is None or known.stored.version != stored.version:
+                posterior = known.posterior if known else read_posterior(self._store, generation)
+                self._experiments[generation] = _Fitted(stored, posterior)
+        self._is_reconciled = True
+
+    def _forget(self, generation: str) -> None:
+        del self._experiments[generation]
+        self._unpublished.pop(generation, None)
+        self._allocations.forget(generation)
+
+    def _update(self) -> None:
+        added, self._added = self._added, {}
+        now = self._progress or times.now()
+        for generation in added.keys() & self._experiments.keys():
+            self._experiments[generation].due_at, self._experiments[generation].changed_at = 0, now
+
+        started = time.monotonic()
+        earned = (started - self._budgeted_at) * _FIT_SHARE
+        self._budget_seconds, self._budgeted_at = (
+            min(self._budget_seconds + earned, _MOST_SAVED_SECONDS),
+            started,
+        )
+        due = [
+            one
+            for one in self._experiments.values()
+            if one.due_at <= now and self._shards.owns(one.stored.generation)
+        ]
+        for one in sorted(due, key=lambda one: one.fitted_at):
+            generation = one.stored.generation
+            # An experiment with no fit yet has nothing to advance, so it may borrow a little.
+            if self._budget_seconds > 0 or (
+                not one.fitted_at and time.monotonic() - started < _MOST_SAVED_SECONDS
+            ):
+                self._fit(one, now)
+            elif one.fitted_at and one.posterior and generation in added:
+                one.posterior = self._unpublished[generation] = advance(
+                    one.stored.definition, one.posterior, added[generation]
+                )
+
+    def _fit(self, one: _Fitted, now: int) -> None:
+        started = time.monotonic()
+        generation = one.stored.generation
+        counts = self._shards.counts_of(generation)
+        self._fold(generation, counts)
+        one.posterior = self._unpublished[generation] = fit(one.stored.definition, counts, now, one.posterior)
+        one.fitted_at = time.monotonic()
+        one.changed_at = one.changed_at or now
+        quickest, slowest = _QUIET_REFITS
+        one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
+        self._budget_seconds -= one.fitted_at - started
+        metrics.FIT_SECONDS.observe(one.fitted_at - started)
+
+    def _fold(self, generation: str, counts: Counts) -> None:
+        known = self._experiments.get(generation)
+        excluded = known.stored.definition.excluded if known else ()
+        counts.fold(self._progress, [edge for period in excluded for edge in (period.start, period.end)])
+
+    def _publish(self) -> None:
+        if self._unpublished:
+            write_posteriors(self._store, self._unpublished)
+            for generation, posterior in self._unpublished.items():
+                self._allocations.offer(self._experiments[generation].stored, posterior)
+            self._unpublished = {}

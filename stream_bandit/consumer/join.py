@@ -1,0 +1,159 @@
+"""Join: feeds this consumer's shuffle partitions to their joins, and commits what they count."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from stream_bandit.consumer import metrics
+from stream_bandit.consumer.sources import DataLost, describe_missing
+from stream_bandit.join import batch
+from stream_bandit.join.changes import to_counts
+from stream_bandit.join.labels import Labels
+from stream_bandit.join.partition import PartitionJoin, Step
+from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.membership import Membership
+from stream_bandit.kafka.reader import OffsetGone, Reader
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import Installation
+from stream_bandit.store.joins import Commit, commit_joins, load_join
+from stream_bandit.store.ledger import encode_delta
+from stream_bandit.store.versioned import new_version
+
+_MESSAGES_AT_ONCE = 32
+_BYTES_PER_STEP = 24_000_000
+_OFFSET_COMMIT_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Owned:
+    join: PartitionJoin
+    # Of the state in Redis that this join follows from.
+    version: str
+    stored_offset: int
+
+
+class Joiner:
+    """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
+
+    def __init__(
+        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
+    ) -> None:
+        self.owned: dict[int, Owned] = {}
+        self._topic = settings.topic.shuffle
+        self._store = store
+        self._cluster = cluster
+        self._installation = installation
+        self._labels = Labels()
+        self._membership = Membership(settings, "join", [self._topic])
+        self._reader = Reader(settings)
+        self._commit: Commit | None = None
+        self._offsets_committed_at = 0.0
+
+    @property
+    def restoring(self) -> list[int]:
+        return [number for number, owned in self.owned.items() if owned.join.is_restoring]
+
+    def step(self, wait_seconds: float) -> bool:
+        """True if more is waiting."""
+        self._store_commit()
+        self._follow_group()
+        is_behind = self._read(wait_seconds)
+        steps = {number: step for number, owned in self.owned.items() if (step := owned.join.settle())}
+        self._prepare(steps)
+        self._store_commit()
+        return is_behind
+
+    def close(self) -> None:
+        self._publish_offsets()
+        self._membership.close()
+        self._reader.close()
+
+    def _follow_group(self) -> None:
+        self._membership.poll()
+        # Partitions added to the topic later own no ids.
+        assigned = {
+            at.number
+            for at in self._membership.partitions
+            if at.number < self._installation.shuffle_partitions
+        }
+        for number in self.owned.keys() - assigned:
+            self._drop(number)
+        for number in assigned - self.owned.keys():
+            version, state, roster_pages = load_join(self._store, number)
+            join = PartitionJoin(self._labels, state, roster_pages)
+            self.owned[number] = Owned(join, version, state.position.offset)
+            self._reader.open({Partition(self._topic, number): join.next_offset})
+            metrics.RESTORES.inc()
+            _log.info(
+                "joining",
+                extra={"partition": number, "from": join.next_offset, "stored": state.position.offset},
+            )
+        if time.monotonic() - self._offsets_committed_at > _OFFSET_COMMIT_SECONDS:
+            self._publish_offsets()
+
+    def _drop(self, number: int) -> None:
+        del self.owned[number]
+        self._reader.drop(Partition(self._topic, number))
+
+    def _read(self, wait_seconds: float) -> bool:
+        size = 0
+        while size < _BYTES_PER_STEP:
+            try:
+                messages, ends = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
+            except OffsetGone as gone:
+                at = gone.partition
+                beginning, end = self._cluster.beginnings([at])[at], self._cluster.ends([at])[at]
+                raise DataLost(
+                    describe_missing(at, self.owned[at.number].join.next_offset, beginning, end)
+                ) from None
+            for message in messages:
+                size += len(message)
+                self.owned[message.partition()].join.add(message.offset(), self._decode(message))
+            if len(messages) + len(ends) < _MESSAGES_AT_ONCE:
+                return bool(self.restoring)
+        return True
+
+    def _decode(self, message: Any) -> batch.Batch | None:
+        try:
+            decoded = batch.decode(message.value() or b"")
+        except ValueError:
+            _log.warning(
+                "not a shuffle batch", extra={"partition": message.partition(), "offset": message.offset()}
+            )
+            return None
+        return decoded if decoded.header.installation == self._installation.id else None
+
+    def _prepare(self, steps: dict[int, Step]) -> None:
+        self._commit = None
+        if steps:
+            counts = to_counts([change for step in steps.values() for change in step.changes], self._labels)
+            expected = {number: self.owned[number].version for number in steps}
+            self._commit = Commit(steps, expected, encode_delta(counts), new_version())
+
+    def _store_commit(self) -> None:
+        while (commit := self._commit) is not None:
+            stale = commit_joins(self._store, commit)
+            if not stale:
+                for number in commit.steps:
+                    owned = self.owned[number]
+                    owned.version, owned.stored_offset = commit.version, owned.join.next_offset
+                metrics.record_commit(commit.steps.values())
+                self._commit = None
+                return
+            # Another consumer has written, or Redis has lost writes. Either way: load what it has, and replay.
+            _log.warning("the stored state is not the expected one; reloading", extra={"partitions": stale})
+            metrics.COMMIT_CONFLICTS.inc()
+            for number in stale:
+                self._drop(number)
+            self._prepare({number: step for number, step in commit.steps.items() if number not in stale})
+
+    def _publish_offsets(self) -> None:
+        """Only so that ordinary tools show this group's lag."""
+        self._offsets_committed_at = time.monotonic()
+        self._membership.commit(
+            {Partition(self._topic, n): (one.stored_offset, "") for n, one in self.owned.items()}
+        )

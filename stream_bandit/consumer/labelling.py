@@ -1,0 +1,143 @@
+"""Gives each event its label, from the experiments as they are defined now."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_bandit import limits
+from stream_bandit.counts.table import Cell
+from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment
+from stream_bandit.join.labels import Kind, Label
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.quotas import Quota
+
+OTHER_SEGMENT = "(other)"
+IGNORED, DEAD_LETTER = 0, 1
+_UNLISTED_OUTCOMES = 1_000
+
+
+class _Quotas(NamedTuple):
+    arms: Quota
+    segments: Quota
+    placements: Quota
+
+
+class _Memo(dict[Any, int]):
+    """A look-up that stays in C for every key but a new one. `find` decides what is worth remembering."""
+
+    def __init__(self, find: Callable[[Any], int]) -> None:
+        self.find = find
+
+    def __missing__(self, key: Hashable) -> int:
+        return self.find(key)
+
+
+class Labeller:
+    """A label is its index in `encoded`, which only grows. Methods raise Unavailable if Redis is."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.encoded: list[bytes] = []
+        self.longest_window = DEFAULT_WINDOW
+        self._settings = settings
+        self._store = store
+        self._experiments = watch_experiments(store)
+        self._numbers: dict[bytes, int] = {}
+        self._quotas: dict[str, _Quotas] = {}
+        self._listed_outcomes: set[str] = set()
+        self._segmented: dict[int, tuple[Experiment, Label]] = {}
+        self._impressions = _Memo(self._find_impression)
+        self._segments = _Memo(self._find_segment)
+        self._clicks = _Memo(self._find_click)
+        for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
+            self._number(Label(kind))
+
+    def refresh(self) -> None:
+        """Call this after messages are fetched, so that no experiment defined before them is called unknown."""
+        if self._experiments.refresh():
+            definitions = [stored.definition for stored in self._experiments.current.values()]
+            live = [stored.definition for stored in self._experiments.current.values() if not stored.archived]
+            self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
+            self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
+            for memo in (self._impressions, self._segments, self._clicks, self._segmented):
+                memo.clear()
+
+    def of_impressions(self, events: list[Impression]) -> list[int]:
+        known = self._impressions
+        labels = [known[e.experiment, e.arm, e.position, e.holdout, e.eligible_digest] for e in events]
+        if not (segmented := self._segmented):
+            return labels
+        segments = self._segments
+        return [
+            segments[label, segmented[label][0].segment_of(event.context)] if label in segmented else label
+            for label, event in zip(labels, events, strict=True)
+        ]
+
+    def of_clicks(self, events: list[Click]) -> list[int]:
+        known = self._clicks
+        return [known[event.outcome] for event in events]
+
+    def why_refused(self, event: Impression) -> str:
+        if str(event.experiment) not in self._experiments.current:
+            return f"unknown experiment {str(event.experiment)!r}"
+        return f"experiment {str(event.experiment)!r} has more than {limits.UNLISTED_ARMS} arms that it does not list"
+
+    def _find_impression(self, key: tuple[str | int, str | int, int | None, bool | None, str | None]) -> int:
+        name, arm, position, holdout, placement = key
+        stored = self._experiments.current.get(str(name))
+        if stored is None:
+            return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
+        experiment, quotas = stored.definition, self._quotas_of(stored.generation)
+        if placement and not quotas.placements.admits(placement):
+            return self._impressions[name, arm, position, holdout, None]
+        if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):
+            return DEAD_LETTER
+        label = Label(
+            Kind.IMPRESSION,
+            lifetime=experiment.window + self._settings.grace,
+            generation=stored.generation,
+            cell=Cell(str(arm), "", placement or "", position or 0, bool(holdout)),
+            window=experiment.window,
+            reward=experiment.reward,
+            outcomes=experiment.outcomes,
+        )
+        number = self._impressions[key] = self._number(label)
+        if experiment.segment_by:
+            self._segmented[number] = experiment, label
+        return number
+
+    def _find_segment(self, key: tuple[int, str]) -> int:
+        unsegmented, segment = key
+        _, label = self._segmented[unsegmented]
+        if segment != OTHER_SEGMENT and not self._quotas_of(label.generation).segments.admits(segment):
+            return self._segments[unsegmented, OTHER_SEGMENT]
+        assert label.cell is not None
+        cell = msgspec.structs.replace(label.cell, segment=segment)
+        number = self._segments[key] = self._number(msgspec.structs.replace(label, cell=cell))
+        return number
+
+    def _find_click(self, outcome: str | int | None) -> int:
+        """A click names no experiment, so it waits for its impression as long as any experiment would."""
+        name = "" if outcome is None else str(outcome)
+        if name and name not in self._listed_outcomes and len(self._clicks) >= _UNLISTED_OUTCOMES:
+            return self._clicks[None]
+        label = Label(Kind.CLICK, self.longest_window + self._settings.grace, name)
+        number = self._clicks[outcome] = self._number(label)
+        return number
+
+    def _number(self, label: Label) -> int:
+        blob = label.encode()
+        if blob not in self._numbers:
+            self._numbers[blob] = len(self.encoded)
+            self.encoded.append(blob)
+        return self._numbers[blob]
+
+    def _quotas_of(self, generation: str) -> _Quotas:
+        if generation not in self._quotas:
+            caps = limits.UNLISTED_ARMS, limits.SEGMENTS, limits.PLACEMENTS
+            named = zip(_Quotas._fields, caps, strict=True)
+            self._quotas[generation] = _Quotas(*(Quota(self._store, generation, *quota) for quota in named))
+        return self._quotas[generation]

@@ -1,0 +1,57 @@
+"""The consumer's loop."""
+
+import logging
+import threading
+from contextlib import ExitStack, closing
+
+from stream_bandit.consumer import metrics
+from stream_bandit.consumer.fit import Fitter
+from stream_bandit.consumer.health import Health
+from stream_bandit.consumer.join import Joiner
+from stream_bandit.consumer.route import Router
+from stream_bandit.consumer.watch import InstallationChanged, Watch
+from stream_bandit.errors import Unavailable
+from stream_bandit.kafka.cluster import Cluster
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import check_server, read_installation
+
+# How long live events gather before they are shuffled: a trade of freshness against cost per event.
+_GATHER_SECONDS = 0.06
+_RETRY_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
+
+
+def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
+    """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
+    with closing(Store(settings)) as store:
+        check_server(store)
+        while not stopping.is_set():
+            try:
+                _run(settings, store, stopping, health)
+            except InstallationChanged:
+                _log.info("the installation has changed; starting again")
+
+
+def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
+    installation = read_installation(store)
+    cluster = Cluster(settings, installation.embedded)
+    with ExitStack() as stack:
+        watch = stack.enter_context(closing(Watch(settings, store, installation)))
+        fitter = stack.enter_context(closing(Fitter(settings, store, installation)))
+        router = stack.enter_context(closing(Router(settings, store, cluster, installation)))
+        joiner = stack.enter_context(closing(Joiner(settings, store, cluster, installation)))
+        join_is_behind = False
+        while not stopping.is_set():
+            try:
+                route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
+                join_is_behind = joiner.step(0.01 if join_is_behind else 0.0)
+                fitter.step(joiner.owned)
+                watch.step(router, joiner, route_is_behind or join_is_behind)
+                health.looped("restoring" if joiner.restoring else None)
+            except Unavailable as error:
+                _log.warning("%s", error)
+                metrics.OUTAGES.inc()
+                health.looped(str(error))
+                stopping.wait(_RETRY_SECONDS)

@@ -1,0 +1,189 @@
+"""Route: reads the source topics, and writes each message as a row to the shuffle partition that owns its id."""
+
+import time
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
+
+from stream_bandit import times
+from stream_bandit.arrays import Ints, run_starts
+from stream_bandit.consumer import metrics
+from stream_bandit.consumer.assignment import SourceAssignment
+from stream_bandit.consumer.labelling import Labeller
+from stream_bandit.consumer.packing import Envelopes, pack, shuffle
+from stream_bandit.consumer.sources import Source, check_topics
+from stream_bandit.events.decoding import make_decoder
+from stream_bandit.events.timing import arrivals_of
+from stream_bandit.join import batch
+from stream_bandit.join.rows import Rows, concatenate
+from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.dead_letters import DeadLetter
+from stream_bandit.kafka.reader import Fetched
+from stream_bandit.kafka.writer import Writer
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import Installation
+
+# Few enough messages at a time that their Python objects stay in the CPU's cache.
+_CHUNK = 2_000
+# In a backlog, batches grow to about the largest that one shuffle message holds.
+_ROWS_PER_SHUFFLE_PARTITION = 14_000
+_LONGEST_READ_SECONDS = 1.0
+
+
+class Router:
+    """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
+
+    def __init__(
+        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
+    ) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._installation = installation
+        self._decoders = {
+            topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics
+        }
+        self._labeller = Labeller(settings, store)
+        self._check_topics()
+        self._writer = Writer(settings)
+        self.assignment = SourceAssignment(settings, store, cluster, installation)
+
+        self._unpacked: list[tuple[str, list[Any]]] = []
+        self._ends: dict[Partition, int] = {}
+        self._rows: list[Rows] = []
+        self._spreads: list[np.ndarray] = []
+        self._runs: list[tuple[Partition, int]] = []
+        self._letters: list[DeadLetter] = []
+
+    def step(self, wait_seconds: float) -> bool:
+        """Reads for about `wait_seconds`, or longer in a backlog, and shuffles. True if more is waiting."""
+        self._pack_fetched()
+        if self._rows:
+            self._send()
+        self._writer.flush()
+        self.assignment.update(self._topics)
+        is_behind = self._read(wait_seconds)
+        self.assignment.advance_idle(had_messages=bool(self._rows))
+        if self._rows or self.assignment.has_news:
+            self._send()
+        return is_behind
+
+    def close(self) -> None:
+        self.assignment.close()
+        self._writer.close()
+
+    def _read(self, wait_seconds: float) -> bool:
+        started = time.monotonic()
+        most = _ROWS_PER_SHUFFLE_PARTITION * self._installation.shuffle_partitions
+        count = 0
+        while count < most and (elapsed := time.monotonic() - started) < _LONGEST_READ_SECONDS:
+            timeout = max(wait_seconds - elapsed, self.assignment.backlog_patience(count))
+            fetched = self.assignment.read(_CHUNK, timeout)
+            self._keep(fetched)
+            self._pack_fetched()
+            count += len(fetched.messages)
+            if len(fetched.messages) + len(fetched.ends) < _CHUNK:
+                return False
+        return True
+
+    def _keep(self, fetched: Fetched) -> None:
+        by_topic: dict[Any, list[Any]] = {}
+        for topic, run in groupby(fetched.messages, Message.topic):
+            by_topic.setdefault(topic, []).extend(run)
+        self._unpacked, self._ends = list(by_topic.items()), fetched.ends
+
+    def _pack_fetched(self) -> None:
+        if self._unpacked:
+            self._labeller.refresh()
+        while self._unpacked:
+            self._pack(*self._unpacked[-1])
+            self._unpacked.pop()
+        for at, end in self._ends.items():
+            source = self.assignment.sources[at]
+            source.offset = max(source.offset, end)
+        self._ends = {}
+
+    def _pack(self, topic: str, messages: list[Any]) -> None:
+        """Changes nothing until the last call that can raise has returned."""
+        size = len(messages)
+        partitions = np.fromiter(map(Message.partition, messages), np.int64, size)
+        offsets = np.fromiter(map(Message.offset, messages), np.int64, size)
+        record_times = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, size)
+        arrivals = record_times.copy()
+        runs: list[tuple[Partition, int, int]] = []
+        progress: dict[Partition, int] = {}
+        for first, stop in pairwise([*run_starts(partitions).nonzero()[0].tolist(), size]):
+            at = Partition(topic, int(partitions[first]))
+            known = progress.get(at, self.assignment.sources[at].progress)
+            progress[at] = _time_arrivals(messages[first], messages[stop - 1], arrivals[first:stop], known)
+            runs.append((at, first, stop))
+        envelopes = Envelopes(offsets, np.where(record_times > 0, record_times, arrivals), arrivals)
+        values = list(map(Message.value, messages))
+        packed = pack(values, envelopes, self._decoders[topic], self._labeller)
+
+        self._rows.append(packed.rows)
+        self._spreads.append(packed.spread)
+        for at, first, stop in runs:
+            source = self.assignment.sources[at]
+            source.offset, source.progress = int(offsets[stop - 1]) + 1, progress[at]
+            self._runs.append((at, stop - first))
+        stream = self._installation.streams[topic].name
+        for place, reason in packed.reasons.items():
+            origin = stream, int(partitions[place]), int(offsets[place])
+            timing = int(envelopes.record_times[place]), int(arrivals[place])
+            self._letters.append(DeadLetter(reason, topic, *origin, *timing, values[place]))
+
+    def _send(self) -> None:
+        # 1. Rows from a topic that was replaced under the reader must not be sent under the old one's offsets.
+        self._check_topics()
+
+        # 2. Dead letters first, so that none is tallied without being kept.
+        letters, self._letters = self._letters, []
+        for letter in letters:
+            letter.send(self._writer, self._settings.topic.dead_letters)
+        metrics.DEAD_LETTERS.inc(len(letters))
+        self._writer.flush()
+
+        # 3. The rows, with the ranges that they cover.
+        for partition, rows in self._take_batches():
+            for message in batch.encode(rows):
+                self._writer.send(self._settings.topic.shuffle, message, partition)
+        self._writer.flush()
+
+    def _take_batches(self) -> list[tuple[int, batch.Batch]]:
+        news: dict[Partition, Source] = {
+            at: one for at, one in self.assignment.sources.items() if one.has_news
+        }
+        streams = self._installation.streams
+        header = batch.Header(
+            self._installation.id,
+            self._installation.shuffle_partitions,
+            {streams[topic].name: self._topics[topic].partitions for topic in self._settings.source_topics},
+            self._settings.grace,
+            self._labeller.longest_window,
+            [source.take_span() for source in news.values()],
+        )
+        indexes = {at: index for index, at in enumerate(news)}
+        span = np.array([indexes[at] for at, _ in self._runs], np.uint16).repeat(
+            [size for _, size in self._runs]
+        )
+        rows, spread = concatenate(self._rows), np.concatenate([np.empty(0, np.uint32), *self._spreads])
+        self._rows, self._spreads, self._runs = [], [], []
+        metrics.MESSAGES_ROUTED.inc(rows.size)
+        return list(shuffle(header, self._labeller.encoded, rows, span, spread))
+
+    def _check_topics(self) -> None:
+        sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle
+        self._topics = self._cluster.topics([*sources, shuffle_topic])
+        check_topics(self._installation, sources, shuffle_topic, self._topics)
+
+
+def _time_arrivals(first: Any, last: Any, run: Ints, progress: int) -> int:
+    """Turns the record times of one partition's consecutive messages into arrivals, and returns its progress."""
+    if first.timestamp()[0] == last.timestamp()[0] == TIMESTAMP_LOG_APPEND_TIME:
+        return max(progress, int(run[-1]))
+    run[:], progress = arrivals_of(run, progress, times.now())
+    return progress

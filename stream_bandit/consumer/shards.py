@@ -1,0 +1,106 @@
+"""The counts of this consumer's shards: kept current from the delta stream, and checkpointed now and then."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from stream_bandit.counts.table import Counts
+from stream_bandit.store.connection import Store
+from stream_bandit.store.ledger import (
+    Checkpoint,
+    CursorLost,
+    deltas_after,
+    load_checkpoint,
+    sequence_of,
+    shard_of,
+    write_checkpoint,
+)
+
+# A checkpoint rewrites whole tables, so it waits until the deltas that it frees outweigh those.
+_LEAST_BYTES = 200_000
+_BYTES_PER_ENTRY = 16
+
+
+@dataclass
+class _Shard:
+    stored_cursor: str
+    cursor: str
+    counts: dict[str, Counts]
+    # Added since the tables were last asked for. Adding to a small table is cheaper than to a long history.
+    recent: dict[str, Counts] = field(default_factory=dict)
+    changed: set[str] = field(default_factory=set)
+    bytes_since_checkpoint: int = 0
+
+
+class Shards:
+    def __init__(self, store: Store, shard_count: int) -> None:
+        self._store = store
+        self._shard_count = shard_count
+        self._shards: dict[int, _Shard] = {}
+
+    def owns(self, generation: str) -> bool:
+        return shard_of(generation, self._shard_count) in self._shards
+
+    def own(self, numbers: Iterable[int]) -> set[int]:
+        """Returns the shards that were loaded afresh."""
+        wanted = set(numbers)
+        kept = {number: shard for number, shard in self._shards.items() if number in wanted}
+        loaded = {number: load_checkpoint(self._store, number) for number in wanted - kept.keys()}
+        self._shards = kept | {
+            number: _Shard(cursor, cursor, counts) for number, (cursor, counts) in loaded.items()
+        }
+        return set(loaded)
+
+    def follow(self, added: dict[str, Counts]) -> None:
+        """Takes in the new deltas, and sums them into `added` too. Shards that cannot follow are let go."""
+        for cursor in {shard.cursor for shard in self._shards.values()}:
+            group = {number: shard for number, shard in self._shards.items() if shard.cursor == cursor}
+            try:
+                for delta in deltas_after(self._store, cursor):
+                    for generation, blob in delta.counts.items():
+                        if shard := group.get(shard_of(generation, self._shard_count)):
+                            counts = Counts.decode(blob)
+                            _add(shard.recent, generation, counts)
+                            _add(added, generation, counts)
+                            shard.changed.add(generation)
+                    for shard in group.values():
+                        shard.cursor = delta.id
+                        shard.bytes_since_checkpoint += delta.size
+            except CursorLost:
+                for number in group:
+                    del self._shards[number]
+
+    def counts_of(self, generation: str) -> Counts:
+        shard = self._shards[shard_of(generation, self._shard_count)]
+        if recent := shard.recent.pop(generation, None):
+            _add(shard.counts, generation, recent)
+        return shard.counts.get(generation) or Counts()
+
+    def checkpoint_one(self, fold: Callable[[str, Counts], None]) -> None:
+        """Writes the shard that is furthest behind, if it is due. One at a time keeps each pause short."""
+        due = [number for number, shard in self._shards.items() if _is_due(shard)]
+        if not due:
+            return
+        number = min(due, key=lambda number: sequence_of(self._shards[number].stored_cursor))
+        shard = self._shards[number]
+        changed = {generation: self.counts_of(generation) for generation in shard.changed}
+        for generation, counts in changed.items():
+            fold(generation, counts)
+        checkpoint = Checkpoint(shard.cursor, changed)
+        if write_checkpoint(self._store, number, self._shard_count, shard.stored_cursor, checkpoint):
+            shard.stored_cursor, shard.changed, shard.bytes_since_checkpoint = shard.cursor, set(), 0
+        else:
+            del self._shards[number]
+
+
+def _is_due(shard: _Shard) -> bool:
+    if shard.bytes_since_checkpoint < _LEAST_BYTES:
+        return False
+    entries = sum(len(shard.counts[name].keys) for name in shard.changed if name in shard.counts)
+    return shard.bytes_since_checkpoint >= 4 * entries * _BYTES_PER_ENTRY
+
+
+def _add(tables: dict[str, Counts], generation: str, counts: Counts) -> None:
+    if generation in tables:
+        tables[generation].add(counts)
+    else:
+        tables[generation] = counts.copy()

@@ -1,0 +1,133 @@
+"""A message on the shuffle topic. It carries all that join needs, so that join looks nothing up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bandit.arrays import Bools
+from stream_bandit.errors import BanditError
+from stream_bandit.join.rows import DTYPES, Rows
+
+FORMAT = 1
+_MAGIC = b"SB"
+# Under the 1 MB that brokers accept by default.
+MAX_BYTES = 950_000
+
+
+class Span(msgspec.Struct, array_like=True, gc=False):
+    """The batch holds each message of this range of one source partition that belongs to its shuffle partition.
+
+    `stream` names one life of a topic. No later message of the partition arrived before `progress`.
+    `is_first` marks the offset where an operator said to start, before which nothing is owed.
+    """
+
+    stream: str
+    partition: int
+    start: int
+    stop: int
+    progress: int
+    is_first: bool = False
+
+
+class Retry(msgspec.Struct, array_like=True):
+    """Marks a batch of recovered dead letters, made by a run that had read this partition up to `scanned`."""
+
+    run: str
+    scanned: int
+
+
+class Header(msgspec.Struct, array_like=True):
+    installation: str
+    shuffle_partitions: int
+    # The partition count of every source stream, whoever reads it.
+    streams: dict[str, int]
+    grace: int
+    longest_window: int
+    spans: list[Span]
+    retry: Retry | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    header: Header
+    labels: list[bytes]
+    rows: Rows
+    # Each row's index in `header.spans`. One span's rows are in the order of their offsets.
+    span: NDArray[np.uint16]
+    # In a retry: the rows that were counted before, and come along to meet the recovered ones.
+    counted: Bools
+
+    def take(self, indexes: NDArray[np.intp] | slice) -> "Batch":
+        """Keeps only the labels that these rows use."""
+        rows = self.rows.take(indexes)
+        used = np.zeros(len(self.labels), np.bool_)
+        used[rows.label] = True
+        labels = [self.labels[index] for index in used.nonzero()[0].tolist()]
+        rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1)[rows.label])
+        counted = self.counted[indexes] if self.header.retry else self.counted
+        return Batch(self.header, labels, rows, self.span[indexes], counted)
+
+
+NONE_COUNTED: Bools = np.empty(0, np.bool_)
+
+
+class _Encoded(msgspec.Struct, array_like=True):
+    header: Header
+    labels: list[bytes]
+    columns: list[memoryview]
+
+
+_encoder = msgspec.msgpack.Encoder()
+_decoder = msgspec.msgpack.Decoder(_Encoded)
+_PREFIX = _MAGIC + bytes([FORMAT])
+
+
+def encode(batch: Batch) -> Iterator[bytes]:
+    """One message, or several in order if one would be too large."""
+    columns = [column.data for column in (*batch.rows, batch.span, batch.counted)]
+    message = _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns))
+    halves = _halve(batch) if len(message) > MAX_BYTES else None
+    if halves is None:
+        yield message
+    else:
+        for half in halves:
+            yield from encode(half)
+
+
+def decode(message: bytes) -> Batch:
+    if not message.startswith(_PREFIX):
+        if message.startswith(_MAGIC) and len(message) > len(_MAGIC):
+            raise BanditError(
+                f"a shuffle batch has format {message[len(_MAGIC)]}, and this release reads {FORMAT}: upgrade it"
+            )
+        raise ValueError("not a shuffle batch")
+    encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
+    *columns, span, counted = encoded.columns
+    rows = Rows._make(map(np.frombuffer, columns, DTYPES))
+    return Batch(
+        encoded.header, encoded.labels, rows, np.frombuffer(span, "<u2"), np.frombuffer(counted, np.bool_)
+    )
+
+
+def _halve(batch: Batch) -> tuple[Batch, Batch] | None:
+    middle = batch.rows.size // 2
+    if batch.header.retry:
+        # A retry's rows are ordered by id, and one id's rows must meet in one batch.
+        cuts = (batch.rows.key[1:] != batch.rows.key[:-1]).nonzero()[0] + 1
+        middle = int(cuts[len(cuts) // 2]) if len(cuts) else 0
+    if not middle:
+        return None
+    first, second = batch.take(slice(middle)), batch.take(slice(middle, None))
+    early, late = [], []
+    for index, span in enumerate(batch.header.spans):
+        offsets = first.rows.serial[first.span == index]
+        cut = int(offsets[-1]) + 1 if len(offsets) else span.start
+        early.append(msgspec.structs.replace(span, stop=cut, progress=0))
+        late.append(msgspec.structs.replace(span, start=cut, is_first=False))
+    return (
+        replace(first, header=msgspec.structs.replace(batch.header, spans=early)),
+        replace(second, header=msgspec.structs.replace(batch.header, spans=late)),
+    )

@@ -1,0 +1,131 @@
+"""What the join has added to the counts, or taken back, and its translation into each experiment's Counts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from stream_bandit.arrays import Floats, Ints, run_starts
+from stream_bandit.counts import columns
+from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
+from stream_bandit.join.labels import REWARD_NAMES, Labels
+from stream_bandit.join.rows import Rows
+from stream_bandit.join.rules import Credits, Resolution, Tally
+from stream_bandit.models.rewards import REWARDS
+from stream_bandit.times import MINUTE
+
+# An impression stamped further than this after its arrival is bucketed by its arrival: no bucket is in the future.
+_MOST_SKEW = 5 * MINUTE
+
+
+class Shown(NamedTuple):
+    label: np.ndarray
+    time: Ints
+    propensity: Floats
+    sign: Floats
+
+
+class Change(NamedTuple):
+    shown: Shown
+    clicked: Shown | None
+    credits: Credits | None
+
+
+_Columns = TypeVar("_Columns", bound=tuple[np.ndarray, ...])
+
+
+def change_of(rows: Rows, resolution: Resolution, sign: float) -> Change:
+    """What these rows contribute: with a sign of -1, what they contributed before new rows joined them."""
+
+    def shown(indexes: Ints) -> Shown:
+        time, arrival = rows.time[indexes], rows.arrival[indexes]
+        time = np.where(time > arrival + _MOST_SKEW, arrival, np.maximum(time, 0))
+        return Shown(rows.label[indexes], time, rows.number[indexes], np.full(len(indexes), sign))
+
+    credits = resolution.credits
+    impressions = (resolution.tally == Tally.impressions).nonzero()[0]
+    return Change(shown(impressions), None if credits is None else shown(credits.impression), credits)
+
+
+def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
+    """By generation. All experiments are summed together and then parted, so that many cost as little as one."""
+    if not changes:
+        return {}
+    shown = _concatenate([change.shown for change in changes])
+    parts = [_sum(shown, columns.of_impressions(shown.time, shown.propensity), labels)]
+    outcomes: list[Counts] = []
+    if any(change.credits is not None for change in changes):
+        clicked = _concatenate([change.clicked for change in changes if change.clicked is not None])
+        credits = _concatenate([change.credits for change in changes if change.credits is not None])
+        parts += _sum_rewards(clicked, credits, labels)
+        outcomes += _sum_outcomes(clicked, credits, labels)
+    by_generation: dict[str, Counts] = {}
+    # Outcome columns are named by users, so they are kept from the experiments that do not have them.
+    for whole in (_stack(parts), *outcomes):
+        for generation, counts in _part(whole, labels):
+            if by_generation.setdefault(generation, counts) is not counts:
+                by_generation[generation].add(counts)
+    return by_generation
+
+
+def _sum(shown: Shown, values: dict[str, Floats], labels: Labels) -> Counts:
+    """Its cells are numbered as in `labels`, and not listed."""
+    signed = {name: column * shown.sign for name, column in values.items()}
+    return Counts.of((), labels.cell[shown.label], shown.time, signed)
+
+
+def _sum_rewards(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[Counts]:
+    values = columns.of_clicked(credits.delay, credits.reward, clicked.propensity)
+    values[columns.MISFITS] = credits.misfits
+    reward = labels.reward[clicked.label]
+    for number in np.bincount(reward).nonzero()[0].tolist():
+        these = reward == number
+        for name, column in REWARDS[REWARD_NAMES[number]].statistics(credits.reward[these]).items():
+            values.setdefault(name, np.zeros(len(reward)))[these] = column
+    yield _sum(clicked, values, labels)
+
+
+def _sum_outcomes(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[Counts]:
+    named = np.array([REWARDS[name].repeats == "best" for name in REWARD_NAMES])[labels.reward[clicked.label]]
+    for label in np.unique(credits.outcome[named & (credits.outcome >= 0)]).tolist():
+        these = named & (credits.outcome == label)
+        values = {columns.outcome_column(labels.all[label].outcome): np.ones(these.sum())}
+        yield _sum(Shown._make(column[these] for column in clicked), values, labels)
+
+
+def _stack(parts: Iterable[Counts]) -> Counts:
+    """Joins tables that share their cells and have no column in common."""
+    names: list[str] = []
+    keys, values = [], []
+    for part in parts:
+        column, cell, start = unpack_keys(part.keys)
+        keys.append(pack_keys(column + len(names), cell, start))
+        values.append(part.values)
+        names += part.columns
+    return Counts((), names, np.concatenate(keys), np.concatenate(values))
+
+
+def _part(whole: Counts, labels: Labels) -> Iterator[tuple[str, Counts]]:
+    column, cell, start = unpack_keys(whole.keys)
+    used = np.bincount(cell).nonzero()[0]
+    used = used[labels.generation_of_cell[used].argsort(kind="stable")]
+    owners = labels.generation_of_cell[used]
+    cell_cuts = np.append(run_starts(owners).nonzero()[0], len(used))
+    renumbered = np.empty(len(labels.cells), np.int64)
+    renumbered[used] = np.arange(len(used)) - cell_cuts[:-1].repeat(np.diff(cell_cuts))
+
+    owner = labels.generation_of_cell[cell]
+    order = owner.argsort(kind="stable")
+    keys, values = pack_keys(column, renumbered[cell], start)[order], whole.values[order]
+    cuts = [*run_starts(owner[order]).nonzero()[0].tolist(), len(order)]
+    cells = [labels.cells[number] for number in used.tolist()]
+    for (first, stop), (first_cell, stop_cell) in zip(
+        pairwise(cuts), pairwise(cell_cuts.tolist()), strict=True
+    ):
+        counts = Counts(cells[first_cell:stop_cell], whole.columns, keys[first:stop], values[first:stop])
+        yield labels.generations[owners[first_cell]], counts
+
+
+def _concatenate(parts: list[_Columns]) -> _Columns:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,83 @@
+"""What many rows have in common, kept once. A label has all that join needs of an experiment's definition."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bandit.counts.table import Cell
+from stream_bandit.models.rewards import REWARDS
+
+REWARD_NAMES = list(REWARDS)
+
+
+class Kind(IntEnum):
+    IMPRESSION = 0
+    CLICK = 1
+    IGNORED = 2
+    DEAD_LETTER = 3
+
+
+class Label(msgspec.Struct, array_like=True, omit_defaults=True):
+    kind: Kind
+    # How long after such a row's arrival its id is remembered, if the row is the id's first.
+    lifetime: int = 0
+    # Of a click.
+    outcome: str = ""
+    # Of an impression.
+    generation: str = ""
+    cell: Cell | None = None
+    window: int = 0
+    reward: str = "click"
+    outcomes: dict[str, float] = {}
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+_decoder = msgspec.msgpack.Decoder(Label)
+
+
+class Labels:
+    """Numbers the labels that a process has met, and offers their fields as arrays indexed by that number."""
+
+    def __init__(self) -> None:
+        self.all: list[Label] = []
+        self.generations: list[str] = []
+        # The cells of all experiments, in one numbering.
+        self.cells: list[Cell] = []
+        self._numbers: dict[bytes, int] = {}
+        self._generation_numbers: dict[str, int] = {}
+        self._cell_numbers: dict[tuple[str, Cell], int] = {}
+        self.generation_of_cell = np.empty(0, np.int64)
+        self._fields = np.empty((5, 0), np.int64)
+        self.kind, self.lifetime, self.window, self.reward, self.cell = self._fields
+
+    def number(self, encoded: Sequence[bytes]) -> NDArray[np.int32]:
+        numbers = list(map(self._numbers.get, encoded))
+        if None in numbers:
+            self._learn([blob for blob in dict.fromkeys(encoded) if blob not in self._numbers])
+            numbers = list(map(self._numbers.get, encoded))
+        return np.array(numbers, np.int32)
+
+    def _learn(self, encoded: list[bytes]) -> None:
+        fields, generations = [], []
+        for blob in encoded:
+            label = _decoder.decode(blob)
+            self._numbers[blob] = len(self.all)
+            self.all.append(label)
+            cell = -1
+            if label.cell is not None:
+                generation = self._generation_numbers.setdefault(label.generation, len(self.generations))
+                if generation == len(self.generations):
+                    self.generations.append(label.generation)
+                cell = self._cell_numbers.setdefault((label.generation, label.cell), len(self.cells))
+                if cell == len(self.cells):
+                    self.cells.append(label.cell)
+                    generations.append(generation)
+            fields.append((label.kind, label.lifetime, label.window, REWARD_NAMES.index(label.reward), cell))
+        self.generation_of_cell = np.append(self.generation_of_cell, np.array(generations, np.int64))
+        self._fields = np.hstack([self._fields, np.array(fields, np.int64).T])
+        self.kind, self.lifetime, self.window, self.reward, self.cell = self._fields

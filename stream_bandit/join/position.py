@@ -1,0 +1,79 @@
+"""How far a shuffle partition has been read, and the guard that lets each source message through once."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from stream_bandit.arrays import Bools
+from stream_bandit.join.batch import Batch, Header, Retry, Span
+
+# Ids are forgotten in steps, this many to a lifetime, so that the held rows need not be searched all the time.
+_CLOSING_STEPS = 32
+
+
+class Cursor(msgspec.Struct, array_like=True, gc=False):
+    """One source partition: all before `offset` has passed; -1 if nothing has."""
+
+    offset: int = -1
+    progress: int = 0
+    # The start of the last range that was turned away for leaving a gap.
+    refused: int = -1
+
+    @property
+    def has_gap(self) -> bool:
+        return self.refused > self.offset
+
+
+class Position(msgspec.Struct, array_like=True):
+    offset: int = 0
+    serial: int = 0
+    cursors: dict[str, dict[int, Cursor]] = {}
+    # Every source partition has been read up to this arrival time.
+    watermark: int = 0
+    # Ids whose lifetime ended before this are forgotten.
+    closed_until: int = 0
+    grace: int = 0
+    retry_run: str = ""
+    retry_offset: int = -1
+    # After a rebuild from a trimmed shuffle topic, each source begins wherever it is first heard.
+    begins_anywhere: bool = False
+
+    def advance(self, offset: int, batch: Batch) -> Bools:
+        """Moves past a batch, and marks those of its rows that have not been seen before."""
+        self.offset = offset + 1
+        header = batch.header
+        if header.retry:
+            return np.full(batch.rows.size, self.accept_retry(offset, header.retry))
+        first_fresh = np.array([self._pass(span) for span in header.spans], np.int64)
+        self.grace = header.grace
+        self.watermark = max(self.watermark, min(self._progress(header), default=0))
+        step = max((header.longest_window + header.grace) // _CLOSING_STEPS, 1)
+        self.closed_until = max(self.closed_until, self.watermark // step * step)
+        return batch.rows.serial >= first_fresh[batch.span]
+
+    def accept_retry(self, offset: int, retry: Retry) -> bool:
+        """A run that did not see another's batches may hold the same letters, so it is turned away."""
+        if retry.run != self.retry_run and retry.scanned <= self.retry_offset:
+            return False
+        self.retry_run, self.retry_offset = retry.run, offset
+        return True
+
+    def _pass(self, span: Span) -> int:
+        """The first offset of the span that is new. A span that leaves a gap has none: route will go back."""
+        cursors = self.cursors.setdefault(span.stream, {})
+        cursor = cursors.get(span.partition) or cursors.setdefault(span.partition, Cursor())
+        may_begin = span.is_first or (self.begins_anywhere and cursor.offset < 0)
+        if span.start > cursor.offset and not may_begin:
+            cursor.refused = span.start
+            return span.stop
+        first_fresh = cursor.offset
+        cursor.offset = max(cursor.offset, span.stop)
+        cursor.progress = max(cursor.progress, span.progress)
+        return first_fresh
+
+    def _progress(self, header: Header) -> Iterator[int]:
+        for stream, partitions in header.streams.items():
+            cursors = self.cursors.get(stream, {})
+            # Silence is not progress: a partition that has not been heard from holds all back.
+            yield min([cursor.progress for cursor in cursors.values()]) if len(cursors) >= partitions else 0

@@ -1,0 +1,98 @@
+"""Questions about topics and their offsets. All of them block, for at most a few seconds, unless they say not."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_errors, make_admin
+from stream_bandit.settings import Settings
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+class Topic(NamedTuple):
+    # Changes when a topic is deleted and created again.
+    id: str
+    partitions: int
+
+
+def partitions_of(topics: Mapping[str, Topic]) -> list[Partition]:
+    return [Partition(name, number) for name, topic in topics.items() for number in range(topic.partitions)]
+
+
+class OffsetQuery:
+    """A question to each partition's leader, which does not block."""
+
+    def __init__(self, settings: Settings, futures: Mapping[Partition, Future[Any]]) -> None:
+        self._settings = settings
+        self._futures = futures
+
+    def is_done(self) -> bool:
+        return all(future.done() for future in self._futures.values())
+
+    def answered(self) -> dict[Partition, int]:
+        """Waits, and leaves out the partitions that could not answer."""
+        return {at: future.result().offset for at, future in self._futures.items() if not future.exception()}
+
+    def result(self) -> dict[Partition, int]:
+        with kafka_errors(self._settings):
+            return {at: future.result().offset for at, future in self._futures.items()}
+
+
+class Cluster:
+    def __init__(self, settings: Settings, embedded: bool = False) -> None:
+        """The `embedded` broker answers no admin calls, and creates a topic when it is first asked about it."""
+        self.admin = make_admin(settings, {"allow.auto.create.topics": embedded})
+        self._settings = settings
+        self.embedded = embedded
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Leaves out those that do not exist."""
+        if self.embedded:
+            with kafka_errors(self._settings):
+                listed = {name: self.admin.list_topics(name, TIMEOUT_SECONDS).topics[name] for name in names}
+            return {name: Topic("", len(topic.partitions)) for name, topic in listed.items()}
+        # Logs and OAuth tokens are served by polling.
+        self.admin.poll(0)
+        found = {}
+        asked = self.admin.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_SECONDS)
+        for name, future in asked.items():
+            try:
+                topic = future.result()
+                found[name] = Topic(str(topic.topic_id), len(topic.partitions))
+            except KafkaException as exception:
+                if exception.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise describe_error(self._settings, exception.args[0]) from None
+        return found
+
+    def ask_ends(self, partitions: Iterable[Partition]) -> OffsetQuery:
+        """High watermarks, which unlike last stable offsets count the messages of open transactions."""
+        return self._ask(partitions, OffsetSpec.latest())
+
+    def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self.ask_ends(partitions).result()
+
+    def beginnings(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._ask(partitions, OffsetSpec.earliest()).result()
+
+    def offsets_at(self, partitions: list[Partition], time: int) -> dict[Partition, int]:
+        """The first offset whose record time is `time` or later, or else the end."""
+        ends = self.ends(partitions)
+        found = self._ask(partitions, OffsetSpec.for_timestamp(max(time, 0))).result()
+        return {at: ends[at] if offset < 0 else offset for at, offset in found.items()}
+
+    def _ask(self, partitions: Iterable[Partition], spec: OffsetSpec) -> OffsetQuery:
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        asked = self.admin.list_offsets(wanted, request_timeout=TIMEOUT_SECONDS) if wanted else {}
+        return OffsetQuery(
+            self._settings, {Partition(at.topic, at.partition): one for at, one in asked.items()}
+        )

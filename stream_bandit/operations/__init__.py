@@ -1,0 +1,1 @@
+"""What operators and campaign owners do to a running system."""

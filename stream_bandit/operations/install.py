@@ -1,0 +1,151 @@
+"""`init`: creates what is missing, checks both servers, and fixes where counting starts."""
+
+import time
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.events.decoding import make_decoder
+from stream_bandit.join.partition import JoinState
+from stream_bandit.join.position import Position
+from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.operations import topics
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
+from stream_bandit.store.joins import write_installation
+from stream_bandit.store.versioned import new_version
+from stream_bandit.times import parse_time
+
+Start = Literal["earliest", "latest"] | int
+
+
+class Prepared(NamedTuple):
+    topics: dict[str, Topic]
+    shuffle_retention: int | None
+    notes: list[str]
+
+
+def parse_start(start: str | None) -> Start | None:
+    if start is None or start == "earliest" or start == "latest":
+        return start  # type: ignore[return-value]
+    try:
+        return parse_time(start)
+    except ValueError as error:
+        raise InvalidInput(f"--start: use earliest or latest, or else {error}") from None
+
+
+def install(
+    settings: Settings,
+    start: str | None = None,
+    embedded: bool = False,
+    partitions: int = topics.DEFAULT_PARTITIONS,
+    longest_window: int | None = None,
+) -> list[str]:
+    """Safe to repeat. Returns what it did, and any warnings."""
+    where = parse_start(start)
+    for topic in settings.source_topics:
+        make_decoder(*settings.mappings_of(topic))
+    with closing(Store(settings)) as store:
+        notes = check_server(store)
+        previous = find_installation(store)
+        cluster = Cluster(settings, embedded or bool(previous and previous.embedded))
+        prepared = prepare_topics(settings, cluster, partitions, longest_window)
+        shuffle = {settings.topic.shuffle: prepared.topics[settings.topic.shuffle]}
+
+        if previous is None:
+            ends = cluster.ends(partitions_of(shuffle))
+            if ends != cluster.beginnings(ends):
+                raise BanditError(
+                    f"topic {settings.topic.shuffle} was used by a namespace that Redis at {store.address} does not "
+                    "have. If Redis was wiped, run `stream-bandit rebuild`; to start afresh, delete that topic"
+                )
+            installation, joins = new_installation(settings, prepared, embedded), joins_from(ends)
+        else:
+            installation, joins = (
+                msgspec.structs.replace(previous, shuffle_retention=prepared.shuffle_retention),
+                {},
+            )
+
+        new = {
+            name: prepared.topics[name] for name in settings.source_topics if name not in installation.streams
+        }
+        installation.streams = installation.streams | start_streams(cluster, new, where)
+        if start and not new:
+            notes.append("--start was not used: counting has begun, and goes on from where it is")
+        if not write_installation(store, installation, previous, joins):
+            raise BanditError("another `init` ran at the same time; run it again")
+    return [*prepared.notes, *notes]
+
+
+def prepare_topics(
+    settings: Settings, cluster: Cluster, partitions: int, longest_window: int | None
+) -> Prepared:
+    plans = topics.plan_topics(settings, partitions, longest_window or topics.DEFAULT_LONGEST_WINDOW)
+    names = [plan.name for plan in plans]
+    found = cluster.topics(names)
+    if cluster.embedded:
+        return Prepared(found, None, [])
+    missing = [plan for plan in plans if plan.name not in found]
+    if missing:
+        topics.create_topics(settings, cluster, missing)
+        found = _wait_for_topics(settings, cluster, names)
+    configs = topics.read_configs(settings, cluster, names)
+    notes = [f"created topic {plan.name}" for plan in missing] + topics.check_configs(settings, configs)
+
+    shuffle = plans[-1]
+    retention = int(configs[shuffle.name].get("retention.ms", -1))
+    if longest_window and 0 <= retention < int(shuffle.config["retention.ms"]):
+        topics.set_retention(settings, cluster, shuffle)
+        retention = int(shuffle.config["retention.ms"])
+        notes.append(f"set retention.ms={retention} on topic {shuffle.name}")
+    return Prepared(found, retention if retention >= 0 else None, notes)
+
+
+def new_installation(settings: Settings, prepared: Prepared, embedded: bool = False) -> Installation:
+    shuffle = prepared.topics[settings.topic.shuffle]
+    return Installation(
+        new_version(), shuffle.partitions, shuffle.id, prepared.shuffle_retention, {}, embedded
+    )
+
+
+def joins_from(offsets: dict[Partition, int], begins_anywhere: bool = False) -> dict[int, JoinState]:
+    return {
+        at.number: JoinState(Position(offset, begins_anywhere=begins_anywhere))
+        for at, offset in offsets.items()
+    }
+
+
+def start_streams(cluster: Cluster, new: dict[str, Topic], start: Start | None) -> dict[str, Stream]:
+    partitions = partitions_of(new)
+    if isinstance(start, int):
+        offsets = cluster.offsets_at(partitions, start)
+    else:
+        offsets = cluster.ends(partitions) if start == "latest" else cluster.beginnings(partitions)
+    if start is None:
+        holding = sorted({at.topic for at, end in cluster.ends(partitions).items() if end > offsets[at]})
+        if holding:
+            raise InvalidInput(
+                f"--start: there are events in {', '.join(holding)} already; "
+                "say where counting begins, with earliest, latest or a time"
+            )
+    return {
+        name: Stream(
+            f"{name}/{topic.id}", topic.id, {at.number: offsets[at] for at in partitions if at.topic == name}
+        )
+        for name, topic in new.items()
+    }
+
+
+def _wait_for_topics(settings: Settings, cluster: Cluster, names: list[str]) -> dict[str, Topic]:
+    """A topic is created a moment before every broker knows it and its partitions have leaders."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        found = cluster.topics(names)
+        partitions = partitions_of(found)
+        if len(found) == len(names) and len(cluster.ask_ends(partitions).answered()) == len(partitions):
+            return found
+        time.sleep(0.05)
+    raise Unavailable(f"Kafka at {settings.kafka_bootstrap} is unavailable: the new topics have no leaders")

@@ -1,0 +1,157 @@
+"""Each shuffle partition's join state, and the one guarded script that commits it with its counts."""
+
+import secrets
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from stream_bandit.join.partition import JoinState, Step
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import Installation, not_installed
+from stream_bandit.store.versioned import new_version
+
+# Everything is checked before the first write, because Redis does not roll a script back.
+_COMMIT = """#!lua
+local installation, versions, states, watermarks, deltas, sequence = unpack(KEYS, 1, 6)
+local version, delta, delta_token = ARGV[1], ARGV[2], ARGV[3]
+local steps = cmsgpack.unpack(ARGV[4])
+if redis.call('EXISTS', installation) == 0 then return false end
+local stale = {}
+for _, step in ipairs(steps) do
+  local stored = redis.call('HGET', versions, step.partition)
+  if stored == version then return {} end
+  if stored ~= step.expected then table.insert(stale, step.partition) end
+end
+if #stale > 0 then return stale end
+
+if delta ~= '' then
+  redis.call('XADD', deltas, string.format('%d-%s', redis.call('INCR', sequence), delta_token), 'counts', delta)
+end
+local blob = 4
+for index, step in ipairs(steps) do
+  blob = blob + 1
+  redis.call('HSET', versions, step.partition, version)
+  redis.call('HSET', states, step.partition, ARGV[blob])
+  redis.call('HSET', watermarks, step.partition, step.watermark)
+  for _, page in ipairs(step.pages) do
+    blob = blob + 1
+    if ARGV[blob] == '' then
+      redis.call('HDEL', KEYS[6 + index], page)
+    else
+      redis.call('HSET', KEYS[6 + index], page, ARGV[blob])
+    end
+  end
+end
+return {}
+"""
+
+_LOAD = """#!lua flags=no-writes
+return {redis.call('HGET', KEYS[1], ARGV[1]), redis.call('HGET', KEYS[2], ARGV[1]), redis.call('HGETALL', KEYS[3])}
+"""
+
+_INSTALL = """#!lua
+local installation, versions, states, watermarks = unpack(KEYS, 1, 4)
+if (redis.call('GET', installation) or '') ~= ARGV[1] then return 0 end
+redis.call('SET', installation, ARGV[2])
+for index = 1, #KEYS - 4 do
+  local partition = ARGV[2 + 2 * index]
+  redis.call('HSET', versions, partition, ARGV[3])
+  redis.call('HSET', states, partition, ARGV[3 + 2 * index])
+  redis.call('HSETNX', watermarks, partition, 0)
+  redis.call('DEL', KEYS[4 + index])
+end
+return 1
+"""
+
+
+class StoredJoin(NamedTuple):
+    version: str
+    state: JoinState
+    roster_pages: dict[int, bytes]
+
+
+class Commit(NamedTuple):
+    """`expected` is the version of each partition that the steps follow from."""
+
+    steps: Mapping[int, Step]
+    expected: Mapping[int, str]
+    delta: bytes
+    version: str
+
+
+_state_decoder = msgspec.msgpack.Decoder(JoinState)
+
+
+def _keys(store: Store) -> list[str]:
+    return [
+        store.key("installation"),
+        store.key("joins", "versions"),
+        store.key("joins"),
+        store.key("watermarks"),
+    ]
+
+
+def load_join(store: Store, partition: int) -> StoredJoin:
+    keys = [*_keys(store)[1:3], store.key("roster", partition)]
+    version, state, pages = store.run(_LOAD, keys, [partition])
+    if version is None:
+        raise not_installed(store)
+    roster = dict(zip(map(int, pages[::2]), pages[1::2], strict=True))
+    return StoredJoin(version.decode(), _state_decoder.decode(state), roster)
+
+
+def read_states(store: Store) -> dict[int, JoinState]:
+    with store.client() as client:
+        states = client.hgetall(store.key("joins"))
+    return {int(partition): _state_decoder.decode(state) for partition, state in states.items()}
+
+
+def commit_joins(store: Store, commit: Commit) -> list[int]:
+    """Stores all or nothing, and returns the partitions whose stored version was not the expected one.
+
+    That check makes zombie consumers and Redis rollbacks harmless. After Unavailable, send the same commit
+    again: if the first one did land, the second sees its own version and does nothing.
+    """
+    keys = [*_keys(store), store.key("deltas"), store.key("deltas", "sequence")]
+    described, blobs = [], []
+    for partition, step in commit.steps.items():
+        keys.append(store.key("roster", partition))
+        described.append(
+            {
+                "partition": partition,
+                "expected": commit.expected[partition],
+                "watermark": str(step.watermark),
+                "pages": list(map(str, step.roster_pages)),
+            }
+        )
+        blobs += [step.state, *step.roster_pages.values()]
+    arguments = [
+        commit.version,
+        commit.delta,
+        secrets.randbits(48),
+        msgspec.msgpack.encode(described),
+        *blobs,
+    ]
+    stale: list[int] | None = store.run(_COMMIT, keys, arguments)
+    if stale is None:
+        raise not_installed(store)
+    return stale
+
+
+def write_installation(
+    store: Store,
+    installation: Installation,
+    previous: Installation | None,
+    restarted: Mapping[int, JoinState],
+) -> bool:
+    """Also restarts some joins from these states, with no rows held. False if `previous` is not what is stored."""
+    keys = [*_keys(store), *(store.key("roster", partition) for partition in restarted)]
+    arguments: list[object] = [
+        msgspec.json.encode(previous) if previous else b"",
+        msgspec.json.encode(installation),
+        new_version(),
+    ]
+    for partition, state in restarted.items():
+        arguments += [partition, msgspec.msgpack.encode(state)]
+    return bool(store.run(_INSTALL, keys, arguments))

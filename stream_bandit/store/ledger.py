@@ -1,0 +1,158 @@
+"""Counts in Redis: each experiment's last checkpoint, plus a stream of the deltas committed since.
+
+A commit appends one delta, so it costs what it changed, however long the history. Experiments are spread over
+shards, and each shard's checkpoint has a cursor into the stream. A delta's id is `<sequence>-<random>`: the
+sequence shows that none is missing, and the random part that Redis has not lost it and reused the number.
+"""
+
+import secrets
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from stream_bandit.counts.table import Counts
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import read_installation
+
+BEGINNING = "0-0"
+_PAGE = 200
+
+_LOAD = """#!lua flags=no-writes
+local cursor = redis.call('HGET', KEYS[1], ARGV[1])
+if ARGV[2] == '' then return {cursor, redis.call('HGETALL', KEYS[2])} end
+local counts = redis.call('HGET', KEYS[2], ARGV[2])
+return {cursor, counts and {ARGV[2], counts} or {}}
+"""
+
+_CHECKPOINT = """#!lua
+local cursors, counts, deltas = KEYS[1], KEYS[2], KEYS[3]
+local shard, shards, expected, cursor = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local stored = redis.call('HGET', cursors, shard) or '0-0'
+if stored == cursor then return 1 end
+if stored ~= expected or #redis.call('XRANGE', deltas, cursor, cursor) == 0 then return 0 end
+for i = 5, #ARGV, 2 do redis.call('HSET', counts, ARGV[i], ARGV[i + 1]) end
+redis.call('HSET', cursors, shard, cursor)
+local all = redis.call('HVALS', cursors)
+if #all == shards then
+  local least = math.huge
+  for _, one in ipairs(all) do least = math.min(least, tonumber(string.match(one, '%d+'))) end
+  redis.call('XTRIM', deltas, 'MINID', string.format('%d', least))
+end
+return 1
+"""
+
+_APPEND = """#!lua
+redis.call('XADD', KEYS[1], string.format('%d-%s', redis.call('INCR', KEYS[2]), ARGV[1]), 'counts', ARGV[2])
+"""
+
+
+class CursorLost(Exception):
+    """The stream no longer goes on from this cursor: it was trimmed past it, or Redis lost writes."""
+
+
+class Checkpoint(NamedTuple):
+    cursor: str
+    counts: dict[str, Counts]
+
+
+class Delta(NamedTuple):
+    id: str
+    size: int
+    # Encoded Counts, by generation.
+    counts: dict[str, memoryview]
+
+
+_delta_decoder = msgspec.msgpack.Decoder(dict[str, memoryview])
+
+
+def shard_of(generation: str, shards: int) -> int:
+    return zlib.crc32(generation.encode()) % shards
+
+
+def sequence_of(cursor: str) -> int:
+    return int(cursor.partition("-")[0])
+
+
+def encode_delta(by_generation: Mapping[str, Counts]) -> bytes:
+    if not by_generation:
+        return b""
+    return msgspec.msgpack.encode(
+        {generation: counts.encode() for generation, counts in by_generation.items()}
+    )
+
+
+def append_delta(store: Store, by_generation: Mapping[str, Counts]) -> None:
+    """Adds counts that no join made, as `import` does. Not safe to repeat for one generation."""
+    keys = [store.key("deltas"), store.key("deltas", "sequence")]
+    store.run(_APPEND, keys, [secrets.randbits(48), encode_delta(by_generation)])
+
+
+def read_progress(store: Store) -> int:
+    """The arrival time up to which all events are in the counts; 0 until every source has been heard."""
+    with store.client() as client:
+        return min(map(int, client.hvals(store.key("watermarks"))), default=0)
+
+
+def load_checkpoint(store: Store, shard: int, only_generation: str = "") -> Checkpoint:
+    keys = [store.key("counts", "cursors"), store.key("counts", shard)]
+    cursor, flat = store.run(_LOAD, keys, [shard, only_generation])
+    counts = {name.decode(): Counts.decode(blob) for name, blob in zip(flat[::2], flat[1::2], strict=True)}
+    return Checkpoint(cursor.decode() if cursor else BEGINNING, counts)
+
+
+def write_checkpoint(store: Store, shard: int, shards: int, expected: str, changed: Checkpoint) -> bool:
+    """False if the stored cursor is not `expected`, or the new one is not in the stream. Safe to repeat."""
+    keys = [store.key("counts", "cursors"), store.key("counts", shard), store.key("deltas")]
+    arguments: list[object] = [shard, shards, expected, changed.cursor]
+    for generation, counts in changed.counts.items():
+        arguments += [generation, counts.encode()]
+    return bool(store.run(_CHECKPOINT, keys, arguments))
+
+
+def deltas_after(store: Store, cursor: str) -> Iterator[Delta]:
+    """Raises CursorLost."""
+    while True:
+        with store.client() as client:
+            entries = client.xrange(store.key("deltas"), cursor, "+", count=_PAGE)
+        page = [(entry_id.decode(), fields[b"counts"]) for entry_id, fields in entries]
+        if cursor == BEGINNING:
+            if page and sequence_of(page[0][0]) != 1:
+                raise CursorLost
+        elif not page or page.pop(0)[0] != cursor:
+            raise CursorLost
+        for cursor, blob in page:
+            yield Delta(cursor, len(blob), _delta_decoder.decode(blob))
+        if len(entries) < _PAGE:
+            return
+
+
+def read_shard(store: Store, shard: int, shards: int, only_generation: str = "") -> dict[str, Counts]:
+    """Exact and current counts, by generation. They are not folded."""
+    while True:
+        cursor, counts = load_checkpoint(store, shard, only_generation)
+        recent: dict[str, Counts] = {}
+        try:
+            for delta in deltas_after(store, cursor):
+                for generation, blob in delta.counts.items():
+                    if generation == only_generation or (
+                        not only_generation and shard_of(generation, shards) == shard
+                    ):
+                        recent.setdefault(generation, Counts()).add(Counts.decode(blob))
+        except CursorLost:
+            if load_checkpoint(store, shard, only_generation).cursor == cursor:
+                raise
+            continue
+        for generation, added in recent.items():
+            counts.setdefault(generation, Counts()).add(added)
+        return counts
+
+
+def read_counts(store: Store, generation: str, edges: tuple[int, ...] = ()) -> Counts:
+    """One experiment's exact and current counts, folded at the streams' progress but not across `edges`."""
+    shards = read_installation(store).shuffle_partitions
+    progress = read_progress(store)
+    counts = read_shard(store, shard_of(generation, shards), shards, generation).get(generation, Counts())
+    counts.fold(progress, edges)
+    return counts

@@ -1,0 +1,46 @@
+"""Which consumers are running, as each reports of itself. Only `status` reads this."""
+
+import msgspec
+
+from stream_bandit.store.connection import Store
+from stream_bandit.times import SECOND
+
+_ABSENT_AFTER = 15 * SECOND
+
+
+class Presence(msgspec.Struct):
+    name: str
+    sources: list[str]
+    paused: list[str]
+    shuffle_partitions: list[int]
+    restoring: list[int]
+    open_rows: int
+    memory_bytes: int
+    seen_at: int = 0
+
+
+def _server_time(store: Store) -> int:
+    """One clock for all, since consumers' own may differ."""
+    seconds, microseconds = store.run("return redis.call('TIME')", [store.key("consumers")])
+    return int(seconds) * SECOND + int(microseconds) // 1000
+
+
+def announce(store: Store, presence: Presence) -> None:
+    presence.seen_at = _server_time(store)
+    with store.client() as client:
+        client.hset(store.key("consumers"), presence.name, msgspec.json.encode(presence))
+
+
+def withdraw(store: Store, *names: str) -> None:
+    with store.client() as client:
+        client.hdel(store.key("consumers"), *names)
+
+
+def read_consumers(store: Store) -> list[Presence]:
+    """Also forgets those that died without a word."""
+    with store.client() as client:
+        known = [msgspec.json.decode(blob, type=Presence) for blob in client.hvals(store.key("consumers"))]
+    since = _server_time(store) - _ABSENT_AFTER
+    if gone := [one.name for one in known if one.seen_at < since]:
+        withdraw(store, *gone)
+    return sorted((one for one in known if one.seen_at >= since), key=lambda one: one.name)

@@ -1,0 +1,106 @@
+"""One shuffle partition in memory: its log, its join, and what would be in Redis."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+import numpy as np
+from xxhash import xxh32_intdigest, xxh64_intdigest
+
+from stream_bandit.counts import columns
+from stream_bandit.counts.table import Cell, Counts
+from stream_bandit.join import batch
+from stream_bandit.join.changes import to_counts
+from stream_bandit.join.labels import Kind, Label, Labels
+from stream_bandit.join.partition import JoinState, PartitionJoin
+from stream_bandit.join.rows import DTYPES, Rows
+from stream_bandit.join.rules import Tally
+
+
+class MemoryJoin:
+    """Events and experiments are as the reference model takes them. An experiment's generation is its name."""
+
+    def __init__(self, experiments, grace, sources=1, key_of=lambda name: xxh64_intdigest(name.encode())):
+        self.experiments = {
+            name: one if isinstance(one, dict) else {"window": one} for name, one in experiments.items()
+        }
+        self.grace, self.sources, self.key_of = grace, sources, key_of
+        self.longest = max(one["window"] for one in self.experiments.values())
+        self.log, self.counts, self.pages = [], defaultdict(Counts), {}
+        self.state = JoinState()
+        self.restart()
+
+    def route(self, events, start=0, progress=0, source=0):
+        """Appends the range of a source partition that begins at offset `start`."""
+        labels = list({self._label(event): None for event in events})
+        rows = [self._row(event, labels, offset) for offset, event in enumerate(events, start)]
+        arrays = Rows._make(
+            np.array([row[index] for row in rows], dtype) for index, dtype in enumerate(DTYPES)
+        )
+        span = batch.Span("topic", source, start, start + len(events), progress, is_first=start == 0)
+        header = batch.Header("installation", 1, {"topic": self.sources}, self.grace, self.longest, [span])
+        routed = batch.Batch(header, labels, arrays, np.zeros(len(events), np.uint16), batch.NONE_COUNTED)
+        self.log += batch.encode(routed)
+
+    def read(self, most=None):
+        for offset in range(self.join.next_offset, len(self.log))[:most]:
+            self.join.add(offset, batch.decode(self.log[offset]))
+
+    def commit(self):
+        if step := self.join.settle():
+            self.state = msgspec.msgpack.decode(step.state, type=JoinState)
+            self.pages = {number: page for number, page in (self.pages | step.roster_pages).items() if page}
+            for name, counts in to_counts(step.changes, self.labels).items():
+                self.counts[name].add(Counts.decode(counts.encode()))
+
+    def drain(self):
+        self.read()
+        self.commit()
+
+    def restart(self):
+        """Loses all that was not committed."""
+        self.labels = Labels()
+        state = msgspec.msgpack.decode(msgspec.msgpack.encode(self.state), type=JoinState)
+        self.join = PartitionJoin(self.labels, state, self.pages)
+
+    @property
+    def tallies(self):
+        return {tally.name: self.state.tallies[tally] for tally in Tally}
+
+    def totals(self, column):
+        by_arm = {
+            (name, arm): total
+            for name, one in self.counts.items()
+            for arm, total in one.total_by_arm(column).items()
+        }
+        return Counter({arm: total for arm, total in by_arm.items() if total})
+
+    def assert_equals(self, expected):
+        assert self.tallies == expected.tallies
+        assert self.totals(columns.IMPRESSIONS) == expected.impressions
+        assert self.totals(columns.CLICKS) == expected.clicks
+        assert self.totals(columns.REWARD) == +expected.rewards
+
+    def _label(self, event):
+        if "tally" in event:
+            return Label(Kind.IGNORED if event["tally"] == "ignored" else Kind.DEAD_LETTER).encode()
+        if "arm" not in event:
+            return Label(Kind.CLICK, self.longest + self.grace, event.get("outcome", "")).encode()
+        experiment = self.experiments[event["experiment"]]
+        lifetime, cell = experiment["window"] + self.grace, Cell(event["arm"])
+        return Label(Kind.IMPRESSION, lifetime, "", event["experiment"], cell, **experiment).encode()
+
+    def _row(self, event, labels, offset):
+        name = str(event.get("impression_id"))
+        copy = xxh32_intdigest(
+            repr(event.get("event_id") or (event.get("value"), event.get("outcome"))).encode()
+        )
+        return (
+            self.key_of(name),
+            xxh32_intdigest(name.encode()),
+            labels.index(self._label(event)),
+            event.get("arrival", 0),
+            event.get("timestamp", 0),
+            event.get("value", event.get("propensity", np.nan)),
+            copy & ~1 | ("event_id" in event),
+            offset,
+        )
