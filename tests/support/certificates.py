@@ -21,7 +21,8 @@ def make_certificates(directory):
 
     (directory / "openssl.cnf").write_text(
         "[req]\ndistinguished_name = name\n[name]\n"
-        "[authority]\nbasicConstraints = critical, CA:true\nkeyUsage = keyCertSign\nsubjectKeyIdentifier = hash\n"
+        "[authority]\nbasicConstraints = critical, CA:true\nkeyUsage = keyCertSign\n"
+        "subjectKeyIdentifier = hash\n"
         "[server]\nsubjectAltName = IP:127.0.0.1, DNS:localhost\nauthorityKeyIdentifier = keyid\n"
     )
     new_key = "req -config openssl.cnf -newkey rsa:2048 -nodes"

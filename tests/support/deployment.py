@@ -13,11 +13,15 @@ import yaml
 from confluent_kafka import KafkaException
 
 from stream_bandit.errors import BanditError
+from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.kafka.clients import make_admin, make_producer
 from stream_bandit.local.env_file import KAFKA_VARIABLE, NAMESPACE_VARIABLE, REDIS_VARIABLE
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.process import STREAM_BANDIT, Process
 from stream_bandit.local.readiness import answers
+from stream_bandit.operations.apply import apply_experiments
+from stream_bandit.operations.install import install
+from stream_bandit.operations.status import StatusReader
 from stream_bandit.settings import ENV_PREFIX, load_settings
 from stream_bandit.store.connection import Store
 from tests.support.waiting import wait_until
@@ -63,14 +67,10 @@ class Deployment:
         return done
 
     def init(self, **options):
-        from stream_bandit.operations.install import install
-
         return install(self.settings, **options)
 
     def apply(self, experiments):
-        file = self.directory / "experiments.yaml"
-        file.write_text(json.dumps({"experiments": experiments}))
-        self.cli("apply", file)
+        return apply_experiments(self.store, list(map(parse_experiment, experiments)), self.settings.grace)
 
     def start(self, *arguments, env=None):
         """Starts `stream-bandit ARGUMENTS`, with the variables in `env` added."""
@@ -149,6 +149,4 @@ class Deployment:
 
     @cached_property
     def _status_reader(self):
-        from stream_bandit.operations.status import StatusReader
-
         return StatusReader(self.settings)
