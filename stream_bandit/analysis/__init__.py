@@ -1,0 +1,1 @@
+"""What the counts say: reports, verdicts, gains and daily totals."""

@@ -1,0 +1,34 @@
+"""Reads from Redis all that a report is made from."""
+
+from typing import NamedTuple
+
+from stream_bandit.analysis.rounds import edges_of
+from stream_bandit.counts.table import Counts
+from stream_bandit.experiments.changes import UnknownExperiment
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.fitting import fit
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.ledger import read_counts
+from stream_bandit.store.posteriors import read_posterior
+
+
+class Results(NamedTuple):
+    stored: StoredExperiment
+    counts: Counts
+    posterior: Posterior
+
+
+def find_experiment(store: Store, name: str) -> StoredExperiment:
+    """Archived experiments are found too."""
+    if (stored := read_experiment(store, name)) is None:
+        raise UnknownExperiment(name)
+    return stored
+
+
+def read_results(store: Store, stored: StoredExperiment) -> Results:
+    """The posterior is fitted here, as the stored one may be a moment older than the counts."""
+    counts = read_counts(store, stored.generation, edges_of(stored.definition))
+    previous = read_posterior(store, stored.generation)
+    return Results(stored, counts, fit(stored.definition, counts, counts.folded_at, previous))

@@ -1,0 +1,39 @@
+"""Reports as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import astuple
+
+from stream_bandit.analysis.report import Report
+from stream_bandit.analysis.totals import Total
+
+# A spreadsheet may split cells at a semicolon or line break too, so a formula can start after one.
+_FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+_HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_best,share,verdict"
+
+
+def reports_as_csv(reports: Iterable[Report]) -> str:
+    rows = []
+    for report in reports:
+        verdicts = dict.fromkeys(report.verdict.ruled_out, "ruled out") | {report.winner or "": "winner"}
+        for arm in report.arms:
+            counted = arm.impressions, arm.clicks, arm.reward, arm.rate
+            believed = arm.mean, *arm.interval, arm.p_best, arm.share
+            rows.append((report.experiment, arm.arm, arm.state, *counted, *believed, verdicts.get(arm.arm)))
+    return _as_csv(_HEADER.split(","), rows)
+
+
+def totals_as_csv(totals: Iterable[Total]) -> str:
+    return _as_csv(Total.__struct_fields__, map(astuple, totals))
+
+
+def _as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow([_FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row])
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""A user's own logs, one row per impression: reading them, and judging policies on them."""
