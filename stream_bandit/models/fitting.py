@@ -1,40 +1,63 @@
 """From counts to a posterior."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from stream_bandit.counts.columns import IMPRESSIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.learning import learn
+from stream_bandit.models.observations import weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.models.rewards import REWARDS
 
 
 def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | None = None) -> Posterior:
-    """`now` is the streams' progress. `previous` is returned as it is while the experiment is frozen."""
+    """`now` is the streams' progress. `previous` is used only while the experiment is frozen: it stands."""
     if experiment.frozen and previous is not None:
         return previous
-    fitted = _add(experiment, Posterior.empty(), counts)
-    return Posterior(fitted.layout, fitted.parameters, fitted.size_columns, now)
+    counts = weighed(experiment, counts, now)
+    if experiment.policy == "thompson" and len(counts.column(IMPRESSIONS).cell):
+        return learn(experiment, counts, now)
+    if not len(counts.keys):
+        return replace(Posterior.empty(), fitted_at=now)
+    return replace(_add(experiment, Posterior.empty(), counts), fitted_at=now)
 
 
 def advance(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:
-    """A plain conjugate step, which keeps a posterior fresh between fits."""
-    return posterior if experiment.frozen else _add(experiment, posterior, delta)
+    """A plain conjugate step, which keeps a posterior fresh between fits.
+
+    It equals `fit` for the textbook policies, unless they have a half-life. For `thompson` it makes none of
+    fit's corrections, and so learns from the top position only."""
+    if experiment.frozen:
+        return posterior
+    if experiment.excluded:
+        delta = weighed(experiment, delta, posterior.fitted_at)
+    return _add(experiment, posterior, delta)
 
 
 def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:
-    reward = REWARDS[experiment.reward]
+    reward, cells, corrected = REWARDS[experiment.reward], delta.cells, experiment.policy == "thompson"
+    if not cells:
+        return posterior
     columns = reward.size_columns(experiment)
     sums = np.array([delta.total(column) for column in (reward.events, IMPRESSIONS, *columns)]).T
     sums[:, 1] = reward.rate.beta_of(sums[:, 0], sums[:, 1])
-    pairs = [(WHOLE, cell.arm) for cell in delta.cells]
-    if segmented := [index for index, cell in enumerate(delta.cells) if cell.segment]:
-        pairs += [(cell.segment, cell.arm) for cell in delta.cells if cell.segment]
+    if corrected and (lower := [index for index, cell in enumerate(cells) if cell.position]):
+        sums[lower] = 0
+    pairs = [(WHOLE, cell.arm) for cell in cells]
+    if segmented := [index for index, cell in enumerate(cells) if cell.segment]:
+        pairs += [(cell.segment, cell.arm) for cell in cells if cell.segment]
         sums = np.concatenate([sums, sums[segmented]])
-    layout, parameters = posterior.layout, posterior.parameters_for(experiment).copy()
+
+    layout, before = posterior.layout, posterior.parameters_for(experiment)
     if added := [pair for pair in dict.fromkeys(pairs) if pair not in layout.rows]:
         layout = layout.extended(added)
-        parameters = np.vstack([parameters[:-1], posterior.parameters_of(experiment, added), parameters[-1]])
+        before = np.vstack([before[:-1], posterior.parameters_of(experiment, added), before[-1]])
+    parameters = before.copy()
     np.add.at(parameters, [layout.rows[pair] for pair in pairs], sums)
+    # A click takes back its impression's failure, which a fit may have discounted already.
+    parameters[:, 1] = np.maximum(parameters[:, 1], np.minimum(before[:, 1], before[-1, 1]))
     borrowing = posterior.levels, posterior.segment_variance
     return Posterior(layout, parameters, columns, posterior.fitted_at, *borrowing)

@@ -7,6 +7,28 @@ import numpy as np
 from stream_bandit.arrays import Floats
 from stream_bandit.models.belief import Belief
 
+# The default policy draws from a narrower distribution than the posterior, set a little above its centre; both
+# are in standard deviations. Narrow draws waste less on arms that have lost, and the optimism keeps them from
+# locking out an arm that was merely unlucky.
+_TEMPERATURE = 0.5
+_OPTIMISM = 0.7
+# Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
+_WIDEST_DEVIATION = 1.2
+
+
+def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
+    if belief.experiment.temperature is not None:
+        return _textbook(belief, rows, rng)
+    rate, alpha, beta = belief.reward.rate, belief.alpha, belief.beta
+    deviation = np.minimum(np.sqrt(rate.natural_variance(alpha, beta)), _WIDEST_DEVIATION)
+    natural = rng.standard_normal((rows, len(alpha)))
+    natural *= _TEMPERATURE * deviation
+    natural += np.log(alpha / beta) + _OPTIMISM * deviation
+    if not belief.sizes.size and belief.values.min() == belief.values.max() > 0:
+        return natural
+    # Sizes are drawn at full width, since their tails may not have shown yet.
+    return _untied(rate.from_natural(natural) * belief.draw_worth(rows, rng), rng)
+
 
 def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     scores = belief.draw(rows, rng)
@@ -14,8 +36,12 @@ def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
         scores = temperature * scores + (1 - temperature) * belief.mean()
     # Draws tie only at the ends: an arm worth nothing, or a parameter so small that they round to 0 or 1.
     if min(belief.alpha.min(), belief.beta.min()) < 0.5 or not belief.mean_worth().all():
-        scores += (np.abs(scores) * 1e-12 + 1e-300) * rng.random(scores.shape)
+        return _untied(scores, rng)
     return scores
+
+
+def _untied(scores: Floats, rng: np.random.Generator) -> Floats:
+    return scores + (np.abs(scores) * 1e-7 + 1e-300) * rng.random(scores.shape)
 
 
 def _ucb(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
@@ -48,7 +74,7 @@ def _ranked(index: Floats, rows: int, rng: np.random.Generator) -> Floats:
 
 
 POLICIES: dict[str, Callable[[Belief, int, np.random.Generator], Floats]] = {
-    "thompson": _textbook,
+    "thompson": _thompson,
     "textbook": _textbook,
     "ucb": _ucb,
     "epsilon-greedy": _epsilon_greedy,

@@ -1,10 +1,25 @@
 """What an arm is believed to do before it has been shown."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.rates import Rate
 from stream_bandit.models.rewards import REWARDS
+
+# How far arms differ: the variance of their rates on the natural scale. Its own prior is wide, and centred on
+# arms that differ by about a third; it matters only while there are few arms or few clicks.
+_VARIANCES = np.geomspace(0.05, 3.2, 13)[:, None] ** 2
+_LOG_PRIOR = -0.5 * (np.log(np.sqrt(_VARIANCES[:, 0]) / 0.33) / 0.6) ** 2
+# An arm with this many impressions has half a say, so that a lucky handful cannot loosen the prior for itself.
+_HALF_SAY = 50
+
+
+class RatePrior(NamedTuple):
+    alpha: float
+    beta: float
 
 
 def fixed_prior(experiment: Experiment) -> Floats:
@@ -12,3 +27,22 @@ def fixed_prior(experiment: Experiment) -> Floats:
     reward, prior = REWARDS[experiment.reward], experiment.prior
     sizes = reward.size_prior(np.empty((0, len(reward.size_columns(experiment)))), learned=False)
     return np.array([*((prior.alpha, prior.beta) if prior else (1.0, 1.0)), *sizes])
+
+
+def learn_prior(rate: Rate, events: Floats, exposure: Floats) -> RatePrior:
+    """The distribution that the arms' rates come from, by its marginal likelihood over a grid of spreads."""
+    rest = np.maximum(rate.beta_of(events, exposure), 0)
+    pooled = rate.mean(events.sum() + 0.5, rest.sum() + 0.5)
+    information = exposure * pooled / rate.dispersion(pooled)
+    # A well-measured arm is still only one sample of the prior, however much traffic it has had.
+    weights = 1 / (1 + _VARIANCES * information)
+    nudge = 0.5 * weights.min(1)
+    means = rate.mean(weights @ events + nudge, weights @ rest + nudge)[:, None]
+    mean_variances = 1 / (weights @ information)
+    alpha, beta = rate.matching(means, _VARIANCES)
+    by_arm = rate.log_normaliser(alpha + events, beta + rest) - rate.log_normaliser(alpha, beta)
+    fit = by_arm @ (exposure / (exposure + _HALF_SAY)) + 0.5 * np.log(mean_variances) + _LOG_PRIOR
+    odds = np.exp(fit - fit.max())
+    odds /= odds.sum()
+    alpha, beta = rate.matching(odds @ means[:, 0], odds @ (_VARIANCES[:, 0] + mean_variances))
+    return RatePrior(float(alpha), float(beta))

@@ -11,12 +11,19 @@ from stream_bandit.arrays import Floats
 class Rate(ABC):
     """On the family's natural scale (log-odds or log) the rate is near normal, about log(alpha / beta)."""
 
+    # The most events that one impression can have.
+    ceiling: float
+
     @abstractmethod
     def beta_of(self, events: Floats, exposure: Floats) -> Floats:
         """What observations add to beta; they add `events` to alpha."""
 
     @abstractmethod
-    def mean(self, alpha: Floats, beta: Floats) -> Floats: ...
+    def exposure_of(self, alpha: Floats, beta: Floats) -> Floats:
+        """The inverse of `beta_of`."""
+
+    def mean(self, alpha: Floats, beta: Floats) -> Floats:
+        return alpha / self.exposure_of(alpha, beta)
 
     @abstractmethod
     def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats: ...
@@ -47,11 +54,13 @@ class Rate(ABC):
 class BetaBinomial(Rate):
     """At most one event per impression."""
 
+    ceiling = 1.0
+
     def beta_of(self, events: Floats, exposure: Floats) -> Floats:
         return exposure - events
 
-    def mean(self, alpha: Floats, beta: Floats) -> Floats:
-        return alpha / (alpha + beta)
+    def exposure_of(self, alpha: Floats, beta: Floats) -> Floats:
+        return alpha + beta
 
     def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
         return np.asarray(special.betaincinv(alpha, beta, share))
@@ -72,11 +81,13 @@ class BetaBinomial(Rate):
 class GammaPoisson(Rate):
     """Any number of events per impression."""
 
+    ceiling = np.inf
+
     def beta_of(self, events: Floats, exposure: Floats) -> Floats:
         return exposure
 
-    def mean(self, alpha: Floats, beta: Floats) -> Floats:
-        return alpha / beta
+    def exposure_of(self, alpha: Floats, beta: Floats) -> Floats:
+        return beta
 
     def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
         return np.asarray(special.gammaincinv(alpha, share) / beta)

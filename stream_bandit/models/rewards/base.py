@@ -12,8 +12,13 @@ import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import CLICKS
+from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.rates import BetaBinomial, Rate
+
+
+# A column that several rewards keep: the sum of squares of impressions' whole rewards.
+REWARD_SQUARED = "reward_squared"
 
 
 class Reward(ABC):
@@ -30,6 +35,10 @@ class Reward(ABC):
     def statistics(self, rewards: Floats) -> dict[str, Floats]:
         """What each clicked impression adds to this model's own columns, given its whole reward."""
         return {}
+
+    def clumping(self, counts: Counts) -> float:
+        """How many events carry as much evidence as one independent event."""
+        return 1.0
 
     def size_columns(self, experiment: Experiment) -> list[str]:
         return []

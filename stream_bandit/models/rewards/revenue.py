@@ -11,11 +11,10 @@ from stream_bandit import limits
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import REWARD
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rewards.base import Reward
+from stream_bandit.models.rewards.base import REWARD_SQUARED, Reward
 
-# Impressions whose whole reward is above zero, and the sum of the squares of those rewards.
+# Impressions whose whole reward is above zero.
 PAID = "paid"
-REWARD_SQUARED = "reward_squared"
 
 # The prior is worth between this many payments. It stays weak, since a tail may not have shown yet.
 _PRIOR_PAYMENTS = 0.01, 5.0

@@ -1,0 +1,57 @@
+"""How much of each bucket's clicks has arrived, by a delay distribution learned from the clicks so far."""
+
+import numpy as np
+
+from stream_bandit.arrays import Floats
+from stream_bandit.counts.columns import DELAY_EDGES
+from stream_bandit.models.observations import Buckets
+
+# An arm's own delays count as much as all arms' once it has this many clicks.
+_POOLED_CLICKS = 20.0
+
+
+def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, window: int) -> Floats:
+    """Arms x buckets, from `histogram` (arms x delay bins) and `impressions` (arms x buckets).
+
+    A delay longer than any that has been seen is taken not to happen, so learning starts with the first click.
+    """
+    used = histogram.any(0).nonzero()[0]
+    if not len(used):
+        return np.ones_like(impressions)
+    histogram = histogram[:, used]
+    due = _due(DELAY_EDGES[used], buckets, now, window)
+    if due[-1].min() == 1:
+        return np.ones_like(impressions)
+    # Each bin's clicks are set against only the impressions that are old enough to have had them.
+    at_risk = impressions @ due
+    clicks, by_bin = histogram.sum(1, keepdims=True), histogram.sum(0)
+    mean_rate = clicks.sum() / impressions.sum()
+
+    def rates(shares: Floats) -> Floats:
+        return np.asarray((clicks + 1) / ((at_risk * shares).sum(1, keepdims=True) + 1 / mean_rate))
+
+    pooled = _normalised(by_bin / at_risk.sum(0))
+    shares = pooled = _normalised(by_bin / (rates(pooled) * at_risk).sum(0))
+    for _ in range(2):
+        shares = _normalised(
+            (histogram + _POOLED_CLICKS * pooled) / (rates(shares) * at_risk + _POOLED_CLICKS)
+        )
+    return shares @ due.T
+
+
+def _due(edges: Floats, buckets: Buckets, now: int, window: int) -> Floats:
+    """Buckets x bins: how much of the bin that ends at each edge lies within the bucket's age."""
+    ages = now - buckets.time
+    if now - buckets.start[0] < edges[-1] / 2:
+        # A click this late shows that the stream is further on than `now` says.
+        ages += edges[-1] - ages[0]
+    ages = np.maximum(ages, 1)
+    ends = np.minimum(edges, min(window, ages[0]))
+    starts = np.minimum(edges / 2, ends / 1.5)
+    due = np.clip(np.log(ages[:, None] / starts) / np.log(ends / starts), 0, 1)
+    due[:, edges == DELAY_EDGES[0]] = 1
+    return np.asarray(due)
+
+
+def _normalised(weights: Floats) -> Floats:
+    return np.asarray(weights / weights.sum(-1, keepdims=True))

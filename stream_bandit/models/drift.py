@@ -1,0 +1,130 @@
+"""Each arm's rate now, averaged over hypotheses of how rates move.
+
+Arms may stand still, drift at one of several speeds, or have jumped. So may the level that they share. Each
+pair is weighed by its marginal likelihood. When the leader's rate falls and nothing yet says whether the other
+arms fell too, the hypotheses disagree, the posterior widens, and the policy goes and looks.
+"""
+
+import numpy as np
+
+from stream_bandit.arrays import Floats, run_starts
+from stream_bandit.models import kalman
+from stream_bandit.models.periods import SHORTEST_PERIOD
+from stream_bandit.models.priors import RatePrior
+from stream_bandit.models.rates import Rate
+from stream_bandit.times import DAY
+
+_PERIODS = 14
+_NEWEST_PERIOD_EVENTS = 20
+# The variance that an arm's rate gains over the whole history, on the natural scale.
+_DRIFTS = np.array([0.01, 0.05, 0.25, 1.25, 8.0])
+# The prior: odds of drift at all, and the variance a day at which it is most likely.
+_DRIFT_ODDS = 0.15
+_USUAL_DRIFT = 0.05
+_ARM_JUMP_ODDS = 0.03
+# The shared level: the variance that it gains a day, whether it may jump, and the prior odds.
+_LEVEL_DRIFTS = np.array([0, 0.15, 1.2, 0, 1.2])[:, None]
+_LEVEL_JUMPS = np.array([0, 0, 0, 1, 1])[:, None]
+_LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.03, 0.03])
+_WIDEST_PRIOR = 4.0
+_TINY = 1e-12
+
+
+def current_rates(
+    rate: Rate,
+    events: Floats,
+    exposure: Floats,
+    levels: Floats,
+    times: Floats,
+    prior: RatePrior,
+    arms_move: bool,
+) -> tuple[Floats, Floats]:
+    """Alpha and beta, at the average level. Tables are arms x buckets; `levels` is a first guess by bucket."""
+    totals = events.sum(1)
+    alpha = prior.alpha + totals
+    beta = prior.beta + np.maximum(rate.beta_of(totals, exposure.sum(1)), 0)
+    # A gap in traffic counts as a day at most, so that an old backfill is still evidence.
+    clock = np.minimum(np.diff(times, prepend=times[0]), DAY).cumsum()
+    if clock[-1] < SHORTEST_PERIOD or totals.sum() < 1:
+        return alpha, beta
+
+    # Buckets merge into periods that widen with age. Only the guessed levels within a period are kept.
+    firsts = _period_starts(clock[-1] - clock, events.sum(0))
+    traffic = exposure.sum(0) + _TINY
+    shown, timed, levelled = np.add.reduceat([traffic, traffic * clock, traffic * levels], firsts, 1)
+    guess = (alpha - prior.alpha + 0.5) / (exposure @ levels + 0.5 * traffic.sum() / totals.sum())
+    events = np.add.reduceat(events, firsts, 1).T
+    exposure = np.add.reduceat(exposure * levels, firsts, 1).T * (shown / levelled)[:, None]
+    days = np.diff(timed / shown, prepend=timed[0] / shown[0]).clip(0) / DAY
+
+    centre = np.log(prior.alpha / prior.beta)
+    spread = min(1 / prior.alpha + 1 / prior.beta, _WIDEST_PRIOR)
+    observed, precisions = _linearised(rate, events, exposure, guess * (levelled / shown)[:, None])
+    jumps = _jumps(observed, precisions, days)
+    arm_steps, arm_odds = _arm_hypotheses(days, jumps, arms_move)
+    born = (exposure.cumsum(0) > exposure)[:, None]
+    steps = arm_steps[:, :, None] * born
+    steps[0] = spread
+    level_steps = np.minimum(_LEVEL_DRIFTS * days, 0.5) + _LEVEL_JUMPS * jumps
+    level_steps[:, 0] = spread
+
+    filtered = kalman.filter_arms(observed - centre, precisions, steps)
+    fit = kalman.log_evidence(filtered, level_steps) + np.log(arm_odds[:, None] * _LEVEL_ODDS)
+    odds = np.exp(fit - fit.max())
+    of_arms, of_level = (odds > 0.003).nonzero()
+    weights = odds[of_arms, of_level] / odds[of_arms, of_level].sum()
+    chosen = kalman.Filtered(*(part[of_arms] for part in filtered))
+    own, variances, level = kalman.solve(chosen, level_steps[of_level])
+    means = centre + own + (level @ shown / shown.sum())[:, None]
+    if of_arms[0] == of_level[0] == 0:
+        # If nothing moves, the conjugate posterior is exact.
+        means[0], variances[0] = np.log(alpha / beta), rate.natural_variance(alpha, beta)
+    mean, variance = _mixed(weights, means, variances)
+    return rate.matching(rate.from_natural(mean.clip(-25, 25)), np.minimum(variance, _WIDEST_PRIOR))
+
+
+def _period_starts(ages: Floats, events: Floats) -> np.typing.NDArray[np.intp]:
+    enough = min(events[::-1].cumsum().searchsorted(_NEWEST_PERIOD_EVENTS), len(ages) - 1)
+    newest = max(ages[-1 - enough], ages[-2], SHORTEST_PERIOD)
+    growth = max(np.log(ages[0] / newest) / (_PERIODS - 1.001), 0.35)
+    return run_starts(np.log(np.maximum(ages / newest, 0.99)) // growth).nonzero()[0]
+
+
+def _linearised(rate: Rate, events: Floats, exposure: Floats, guess: Floats) -> tuple[Floats, Floats]:
+    """The normal likelihood on the natural scale that has the true one's slope and curvature near the data.
+
+    Where events are few, "near" leans on the guessed rate, since the log of a small count is no guide."""
+    rest = np.maximum(rate.beta_of(events, exposure), 0)
+    guess = np.minimum(guess, 0.98 * rate.ceiling)
+    alpha, beta = rate.matching(guess, np.array(0.5))
+    alpha, beta = alpha + events, beta + rest
+    mean, exposure = rate.mean(alpha, beta), rate.exposure_of(events, rest)
+    precisions = exposure * mean * rate.dispersion(mean)
+    return np.log(alpha / beta) + (events - exposure * mean) / (precisions + _TINY), precisions
+
+
+def _jumps(observed: Floats, precisions: Floats, days: Floats) -> Floats:
+    """The variance of a jump before each period, where arms changed by more than chance and the hour explain."""
+    weights = precisions[1:] * precisions[:-1] / (precisions[1:] + precisions[:-1] + _TINY)
+    squares = (observed[1:] - observed[:-1]) ** 2
+    surprises = squares * weights / (1 + weights * 0.3 * np.minimum(days[1:, None], 0.25))
+    sizes = np.where(surprises > 9, np.maximum(squares, 0.2), 0).max(1, initial=0)
+    return np.concatenate([[0], np.minimum(sizes, _WIDEST_PRIOR)])
+
+
+def _arm_hypotheses(days: Floats, jumps: Floats, arms_move: bool) -> tuple[Floats, Floats]:
+    """Periods x hypotheses of the variance that an arm gains, and each hypothesis's prior odds."""
+    if not arms_move:
+        return np.zeros((len(days), 1)), np.ones(1)
+    speeds = _DRIFTS / (days.sum() + _TINY)
+    odds = _DRIFT_ODDS / (1 + (np.log(speeds / _USUAL_DRIFT) / 2) ** 2) ** 2
+    steps = np.column_stack([0 * days, days[:, None] * speeds, jumps])
+    return steps, np.concatenate([[1], odds, [_ARM_JUMP_ODDS]])
+
+
+def _mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of a mixture, leaving out any shift that all arms make together."""
+    mean, within = weights @ means, weights @ variances
+    apart = means - mean
+    apart -= (apart @ within**-2 / (within**-2).sum())[:, None]
+    return mean, within + weights @ apart**2

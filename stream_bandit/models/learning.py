@@ -1,0 +1,159 @@
+"""The default policy's posterior: the steps that docs/maths.md describes, in order."""
+
+import numpy as np
+
+from stream_bandit.arrays import Floats, Ints
+from stream_bandit.counts.table import Counts
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models import delay
+from stream_bandit.models.drift import current_rates
+from stream_bandit.models.observations import delay_histogram, numbered, observe, sum_by, table_of
+from stream_bandit.models.periods import outages, period_levels
+from stream_bandit.models.posterior import WHOLE, Layout, Posterior
+from stream_bandit.models.priors import RatePrior, learn_prior
+from stream_bandit.models.rewards import REWARDS
+from stream_bandit.models.segments import SegmentEffects, fit_segments
+from stream_bandit.models.surroundings import fit_levels
+
+# In a segment, the sizes of an arm's events elsewhere count as at most this many events.
+_BORROWED_SIZES = 50
+
+
+def learn(experiment: Experiment, counts: Counts, now: int) -> Posterior:
+    """`counts` are already weighed, and hold at least one impression."""
+    study = _Study(experiment, counts, now)
+    study.allow_for_surroundings()
+    if experiment.segment_by:
+        return study.by_segment()
+    alpha, beta = study.arm_rates()
+    rows = np.arange(len(study.arms))
+    return study.posterior(Layout([WHOLE], study.arms, 0 * rows, rows), alpha, beta, study.arm_sizes())
+
+
+class _Study:
+    """Each step turns `exposure` further from a number of impressions into impressions of one standard kind."""
+
+    def __init__(self, experiment: Experiment, counts: Counts, now: int) -> None:
+        self.experiment, self.counts, self.now = experiment, counts, now
+        self.reward = REWARDS[experiment.reward]
+        self.rate = self.reward.rate
+        self.arms, self.arm_of_cell = numbered([cell.arm for cell in counts.cells])
+        buckets, self.cell, self.bucket, impressions, events = observe(counts, self.reward.events)
+        self.arm = self.arm_of_cell[self.cell]
+        self.times = np.minimum(buckets.time, now)
+        self.added_variance = np.zeros(len(self.arms))
+
+        histogram = delay_histogram(counts, self.arm_of_cell, len(self.arms))
+        arrived = delay.arrived(histogram, self._by_bucket(impressions), buckets, now, experiment.window)
+        # An impression that has been clicked is fully seen, however young.
+        exposure = np.maximum(impressions * arrived[self.arm, self.bucket], events / self.rate.ceiling)
+        clumping = 1.0 if experiment.prior else self.reward.clumping(counts)
+        self.events, self.exposure = events / clumping, np.maximum(exposure / clumping, 1e-9 * impressions)
+        self.events_table = self._by_bucket(self.events)
+        silent = outages(self.events_table, self._by_bucket(self.exposure), self.times)
+        self.exposure[silent[self.bucket]] = 0
+        self._fit_periods_and_prior()
+
+    def allow_for_surroundings(self) -> None:
+        positions, position = numbered([cell.position for cell in self.counts.cells])
+        placements, placement = numbered([cell.placement for cell in self.counts.cells])
+        for place, places in (placement, len(placements)), (position, len(positions)):
+            if places == 1:
+                continue
+            entry, shape = place[self.cell], (len(self.arms), places)
+            exposure = table_of(self.arm, entry, self.exposure * self.levels[self.bucket], shape)
+            levels, variance = fit_levels(table_of(self.arm, entry, self.events, shape), exposure, self.prior)
+            if place is position:
+                # Placements add no variance: arms that never meet need not be told apart.
+                self.added_variance = variance
+            standard = levels[0] if place is position else np.average(levels, weights=exposure.sum(0))
+            self.exposure *= (levels / standard)[entry]
+            self._fit_periods_and_prior()
+
+    def arm_rates(self) -> tuple[Floats, Floats]:
+        tables = self.events_table, self.exposure_table
+        arms_move = self.experiment.half_life is None
+        alpha, beta = current_rates(self.rate, *tables, self.levels, self.times, self.prior, arms_move)
+        loosening = 1 + self.added_variance / self.rate.natural_variance(alpha, beta)
+        return alpha / loosening, beta / loosening
+
+    def arm_sizes(self) -> Floats:
+        """For each arm, and last for the prior."""
+        sums = self._size_sums(self.arm_of_cell, len(self.arms) + 1)
+        return sums + self.reward.size_prior(sums[:-1], learned=True)
+
+    def by_segment(self) -> Posterior:
+        segments, segment_of_cell = numbered([WHOLE, *(cell.segment for cell in self.counts.cells)])
+        arms = len(self.arms)
+        pairs, pair_of_cell = np.unique(segment_of_cell[1:] * arms + self.arm_of_cell, return_inverse=True)
+        segment, arm = np.divmod(pairs, arms)
+        pair = pair_of_cell[self.cell]
+        events = sum_by(pair, self.events, len(pairs))
+        exposure = sum_by(pair, self.exposure * self.levels[self.bucket], len(pairs))
+        effects = fit_segments(segment, arm, events, exposure, (len(segments), arms), self.prior)
+        self.exposure *= (effects.levels[segment] * effects.affinities)[pair]
+        self._fit_periods_and_prior()
+
+        traffic = sum_by(segment, exposure, len(segments)) * effects.levels
+        alpha, beta = self._segment_rates(effects, segment, arm, events, (traffic / traffic.sum())[segment])
+        whole_sizes, own_sizes = self.arm_sizes(), self._size_sums(pair_of_cell, len(pairs))
+        elsewhere = sum_by(arm, events, arms)[arm] - events
+        borrowed = _BORROWED_SIZES / np.maximum(elsewhere, _BORROWED_SIZES)
+        own_sizes += (whole_sizes[arm] - own_sizes) * borrowed[:, None]
+        # Impressions that carry no segment count towards the whole, but must not replace its rows.
+        kept = np.append(np.ones(arms, np.bool_), segment > 0)
+        rows = np.append(np.zeros(arms, np.int64), segment)[kept], np.append(np.arange(arms), arm)[kept]
+        sizes = np.concatenate([whole_sizes[:-1], own_sizes[segment > 0], whole_sizes[-1:]])
+        levels = dict(zip(segments, effects.levels.tolist(), strict=True))
+        layout = Layout(segments, self.arms, *rows)
+        return self.posterior(layout, alpha[kept], beta[kept], sizes, levels, effects.affinity_variance)
+
+    def posterior(
+        self,
+        layout: Layout,
+        alpha: Floats,
+        beta: Floats,
+        sizes: Floats,
+        levels: dict[str, float] | None = None,
+        segment_variance: float | None = None,
+    ) -> Posterior:
+        parameters = np.empty((len(sizes), 2 + sizes.shape[1]))
+        parameters[:-1, 0], parameters[:-1, 1], parameters[-1, :2] = alpha, beta, self.prior
+        parameters[:, 2:] = sizes
+        columns = self.reward.size_columns(self.experiment)
+        return Posterior(layout, parameters, columns, self.now, levels or {}, segment_variance)
+
+    def _segment_rates(
+        self, effects: SegmentEffects, segment: Ints, arm: Ints, events: Floats, portion: Floats
+    ) -> tuple[Floats, Floats]:
+        """For each arm over all traffic, and then for each pair, whose segment has `portion` of the events."""
+        arms, rate = len(self.arms), self.rate
+        alpha, beta = self.arm_rates()
+        mean = rate.mean(alpha, beta)
+        moved = np.maximum(1 / alpha - 1 / (self.prior.alpha + sum_by(arm, events, arms)), 0)
+        unseen = np.maximum(1 - sum_by(arm, portion, arms), 0)
+        whole_mean = mean * (sum_by(arm, portion * effects.affinities, arms) + unseen)
+        whole_variance = (sum_by(arm, portion * effects.borrowed, arms) + unseen) ** 2 * effects.arm_variance
+        whole_variance += sum_by(arm, portion**2 * effects.own_variance, arms) + moved
+        pair_mean = mean[arm] * effects.levels[segment] * effects.affinities
+        pair_variance = effects.borrowed**2 * effects.arm_variance[arm] + effects.own_variance + moved[arm]
+        # These are variances of Poisson log rates, each of which is 1 / alpha in either family.
+        alpha = 1 / np.append(whole_variance, pair_variance)
+        mean = np.minimum(np.append(whole_mean, pair_mean), rate.ceiling * alpha / (alpha + 0.5))
+        return alpha, alpha * rate.dispersion(mean) / mean
+
+    def _fit_periods_and_prior(self) -> None:
+        self.exposure_table = self._by_bucket(self.exposure)
+        self.levels = period_levels(self.events_table, self.exposure_table, self.times)
+        if given := self.experiment.prior:
+            self.prior = RatePrior(given.alpha, given.beta)
+        else:
+            self.prior = learn_prior(self.rate, self.events_table.sum(1), self.exposure_table @ self.levels)
+
+    def _by_bucket(self, values: Floats) -> Floats:
+        return table_of(self.arm, self.bucket, values, (len(self.arms), len(self.times)))
+
+    def _size_sums(self, row_of_cell: Ints, rows: int) -> Floats:
+        columns = self.reward.size_columns(self.experiment)
+        sums = [sum_by(row_of_cell, self.counts.total(column), rows) for column in columns]
+        return np.reshape(sums, (len(columns), rows)).T

@@ -1,0 +1,104 @@
+"""Counts in the form that learning reads: weighed by age and exclusion, with cells taken apart."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from stream_bandit.arrays import Bools, Floats, Ints
+from stream_bandit.counts.buckets import FINEST
+from stream_bandit.counts.columns import DELAYS, IMPRESSIONS, TIME_OF_DAY
+from stream_bandit.counts.table import Counts, unpack_keys
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.times import DAY
+
+_Label = TypeVar("_Label", bound=Hashable)
+_DELAY_BINS = {name: index for index, name in enumerate(DELAYS)}
+_NEGLIGIBLE_WEIGHT = 1e-9
+
+
+class Buckets(NamedTuple):
+    """Those that have impressions, in order. `time` is the mean time of a bucket's impressions."""
+
+    start: Ints
+    time: Floats
+
+
+class Observations(NamedTuple):
+    """One entry for each cell and bucket with impressions."""
+
+    buckets: Buckets
+    cell: Ints
+    bucket: Ints
+    impressions: Floats
+    events: Floats
+
+
+def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
+    """Without the excluded periods, and faded by `half_life` if there is one."""
+    if not (experiment.excluded or experiment.half_life) or not len(counts.column(IMPRESSIONS).cell):
+        return counts
+    buckets = _buckets_of(counts)[0]
+    weights = np.where(_excluded(experiment, buckets), 0.0, 1.0)
+    if experiment.half_life and weights.any():
+        # Age counts from the newest impressions, so that a pause or an old backfill erases nothing.
+        newest = min(buckets.time[weights > 0].max(), now)
+        weights *= np.exp2(np.minimum(buckets.time - newest, 0) / experiment.half_life)
+    weights = weights.take(buckets.start.searchsorted(unpack_keys(counts.keys)[2]), mode="clip")
+    kept = weights > _NEGLIGIBLE_WEIGHT
+    return Counts(counts.cells, counts.columns, counts.keys[kept], (counts.values * weights)[kept])
+
+
+def observe(counts: Counts, events_column: str) -> Observations:
+    buckets, cell, bucket, impressions = _buckets_of(counts)
+    found = counts.column(events_column)
+    width = len(buckets.start)
+    places = (cell * width + bucket).searchsorted(
+        found.cell * width + buckets.start.searchsorted(found.start)
+    )
+    events = sum_by(np.minimum(places, len(cell) - 1), found.value, len(cell))
+    return Observations(buckets, cell, bucket, impressions, events)
+
+
+def delay_histogram(counts: Counts, arm_of_cell: Ints, arms: int) -> Floats:
+    """Arms x delay bins of first clicks."""
+    bins = np.array([_DELAY_BINS.get(name, len(DELAYS)) for name in counts.columns])
+    column, cell, _ = unpack_keys(counts.keys)
+    return table_of(arm_of_cell[cell], bins[column], counts.values, (arms, len(DELAYS) + 1))[:, :-1]
+
+
+def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
+    """The distinct labels, sorted so that the order of arrival leaves no trace, and each label's index."""
+    labels = list(labels)
+    distinct = sorted(set(labels))  # type: ignore[type-var]
+    indexes = dict(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(indexes.__getitem__, labels), np.int64, len(labels))
+
+
+def sum_by(index: Ints, values: Floats, size: int) -> Floats:
+    return np.bincount(index, values, size).astype(np.float64, copy=False)
+
+
+def table_of(row: Ints, column: Ints, values: Floats, shape: tuple[int, int]) -> Floats:
+    return sum_by(row * shape[1] + column, values, shape[0] * shape[1]).reshape(shape)
+
+
+def _buckets_of(counts: Counts) -> tuple[Buckets, Ints, Ints, Floats]:
+    cell, start, impressions = counts.column(IMPRESSIONS)
+    starts = np.unique(start)
+    bucket = starts.searchsorted(start)
+    times = counts.column(TIME_OF_DAY)
+    time_of_day = sum_by(starts.searchsorted(times.start), times.value, len(starts))[: len(starts)]
+    time = starts - starts % DAY + time_of_day / sum_by(bucket, impressions, len(starts))
+    # Partitions fold at slightly different moments, so one bucket's mean may pass the next one's.
+    return Buckets(starts, np.maximum.accumulate(np.maximum(time, starts))), cell, bucket, impressions
+
+
+def _excluded(experiment: Experiment, buckets: Buckets) -> Bools:
+    """A bucket that was too wide to split at a period's edge goes if its start or its mean time is inside."""
+    excluded = np.zeros(len(buckets.start), np.bool_)
+    for period in experiment.excluded:
+        start, end = period.start - period.start % FINEST, period.end - period.end % FINEST
+        for moment in buckets:
+            excluded |= (start <= moment) & (moment < end)
+    return excluded

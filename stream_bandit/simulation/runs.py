@@ -1,0 +1,91 @@
+"""Plays policies against worlds, and sums up the clicks that they lose."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_bandit.arrays import Floats
+from stream_bandit.decisions.shares import shares
+from stream_bandit.simulation.feed import Feed
+from stream_bandit.simulation.learners import Learner, learner_for
+from stream_bandit.simulation.scenarios import Scenario
+
+# Each step's table of scores has a row for about this many impressions, within the bounds.
+_IMPRESSIONS_A_ROW = 16
+_ROWS = 64, 1024
+
+
+class Run(NamedTuple):
+    """Expected clicks in each step: those lost, and those that the best live arm would have won."""
+
+    lost: Floats
+    possible: Floats
+
+    @property
+    def regret(self) -> float:
+        return float(self.lost.sum() / self.possible.sum()) if self.possible.any() else 0.0
+
+
+class Summary(NamedTuple):
+    """`standard_error` is None after a single run."""
+
+    regret: float
+    standard_error: float | None
+
+
+def summarise(regrets: Sequence[float]) -> Summary:
+    error = float(np.std(regrets, ddof=1) / np.sqrt(len(regrets))) if len(regrets) > 1 else None
+    return Summary(float(np.mean(regrets)), error)
+
+
+def play(learner: Learner) -> Run:
+    feed = learner.feed
+    world, rng = feed.world, feed.rng
+    lost, possible = np.zeros((2, world.steps))
+    audience_shares = [audience.share for audience in world.audiences]
+    for step, total in enumerate(np.broadcast_to(world.impressions, world.steps).tolist()):
+        shown = []
+        now = int(feed.time_of(step))
+        for index, visitors in enumerate(rng.multinomial(total, audience_shares).tolist()):
+            arms, rates = world.live(step, index)
+            impressions = np.zeros(0, np.int64)
+            if len(arms):
+                names = [world.arms[arm] for arm in arms.tolist()]
+                rows = min(max(visitors // _IMPRESSIONS_A_ROW, _ROWS[0]), _ROWS[1])
+                segment = world.audiences[index].segment
+                chances = shares(learner.experiment, learner.posterior, names, segment, rng, now, rows)
+                impressions = rng.multinomial(visitors, chances / chances.sum())
+                best = rates.max()
+                lost[step] += visitors * (chances @ (best - rates))
+                possible[step] += visitors * best
+            shown.append((arms + index * len(world.arms), impressions, rates))
+        cell, impressions, rates = map(np.concatenate, zip(*shown, strict=True))
+        learner.observe(step, cell, impressions, feed.show(step, cell, impressions, rates))
+        if world.held_back is None or not world.held_back[step]:
+            learner.learn(step)
+    return Run(lost, possible)
+
+
+def run_once(scenario: Scenario, policies: Sequence[str], seed: int, number: int) -> dict[str, Run]:
+    """All policies meet the same world, and start from the same random numbers."""
+    world = scenario(np.random.default_rng([seed, number, 0]))
+    return {
+        policy: play(learner_for(policy, Feed(world, np.random.default_rng([seed, number, 1]))))
+        for policy in policies
+    }
+
+
+def run_many(
+    scenario: Scenario, policies: Sequence[str], runs: int, seed: int = 0, processes: int = 1
+) -> Iterator[dict[str, Run]]:
+    """The results do not depend on `processes`."""
+    run = partial(run_once, scenario, policies, seed)
+    if min(processes, runs) == 1:
+        yield from map(run, range(runs))
+        return
+    with ProcessPoolExecutor(min(processes, runs), get_context("spawn")) as pool:
+        yield from pool.map(run, range(runs))
