@@ -1,12 +1,23 @@
 """Settings, from flags, then `STREAM_BANDIT_*` variables, then a YAML config file."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import InitSettingsSource as _Given
 
 from stream_bandit.errors import InvalidInput, describe_invalid
@@ -16,6 +27,13 @@ from stream_bandit.yaml_files import read_yaml
 
 ENV_PREFIX = "STREAM_BANDIT_"
 _KAFKA_PREFIX = f"{ENV_PREFIX}KAFKA_"
+
+
+def _split_commas(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+_Keys = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_commas)]
 
 
 class TopicNames(BaseModel):
@@ -54,6 +72,11 @@ class Settings(BaseSettings):
     grace: Duration = Field(30 * MINUTE, le=7 * DAY)
     memory_limit: ByteSize | None = None
 
+    decide_keys: _Keys = ()
+    manage_keys: _Keys = ()
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
+    publish_decisions: bool = True
+
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("redis_url")
@@ -63,6 +86,19 @@ class Settings(BaseSettings):
         if url.get_secret_value().partition("://")[0] not in schemes:
             raise ValueError(f"must start with one of {', '.join(f'{scheme}://' for scheme in schemes)}")
         return url
+
+    @field_validator("decide_keys", "manage_keys")
+    @classmethod
+    def _check_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if not all(re.fullmatch(r"[!-~]{16,}", key.get_secret_value()) for key in keys):
+            raise ValueError("a key needs 16 or more printable ASCII characters; try `openssl rand -hex 24`")
+        return keys
+
+    @model_validator(mode="after")
+    def _check_keys_differ(self) -> Self:
+        if set(self.decide_keys) & set(self.manage_keys):
+            raise ValueError("decide_keys: a deciding key must not be a managing key too")
+        return self
 
     @cached_property
     def topic(self) -> Topics:
@@ -121,8 +157,10 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
             )
 
     try:
-        return Layered(**{name: value for name, value in flags.items() if value is not None})
+        loaded = Layered(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         raise InvalidInput(f"wrong setting: {describe_invalid(error)}") from None
     except ValueError as error:
         raise InvalidInput(f"wrong setting: {error}") from None
+    # A local class cannot be pickled for worker processes.
+    return Settings.model_construct(loaded.model_fields_set, **dict(loaded))

@@ -1,14 +1,23 @@
 """The chances that a table and a mixture give each eligible arm, and draws that follow them exactly."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_bandit.arrays import Bools, Floats, Ints
+from stream_bandit.arrays import Floats, Ints
 from stream_bandit.decisions.mixture import Mixture
 from stream_bandit.decisions.table import Table
 
 _NOT_PINNED = -1
+
+
+class Draws(NamedTuple):
+    """Slates laid end to end. Arms are indices into the eligible list; only a top slot is a holdout."""
+
+    arms: list[int]
+    propensities: list[float]
+    holdouts: list[bool]
 
 
 class Lottery:
@@ -36,26 +45,25 @@ class Lottery:
             chances[0, arm] += share
         self.propensities: Floats = np.minimum(chances, 1.0, out=chances)
 
-    def draw(self, count: int, in_holdout: bool | None, rng: np.random.Generator) -> tuple[Ints, Bools]:
-        """`count` slates of arm indices, and which of them are holdouts. `in_holdout` None leaves that
-        to chance."""
-        mixture = self.mixture
-        slates = self._draw_top(count, rng) if self.slots == 1 else self._draw_slates(count, rng)
-        if mixture.holdout_arm is None:
-            return slates, np.zeros(count, np.bool_)
-        held = rng.random(count) < mixture.holdout if in_holdout is None else np.full(count, in_holdout)
-        if self.slots == 1:
-            slates[held] = mixture.holdout_arm
-        else:
-            slates[held] = self._draw_ranked(np.full(held.sum(), mixture.holdout_arm), rng)
-        return slates, held
+    def draw(self, count: int, in_holdout: bool | None, rng: np.random.Generator) -> Draws:
+        """`count` slates. `in_holdout` None leaves the holdout to chance."""
+        mixture, slots = self.mixture, self.slots
+        slates = self._draw_top(count, rng) if slots == 1 else self._draw_slates(count, rng)
+        holdouts = [False] * (count * slots)
+        if mixture.holdout_arm is not None and in_holdout is not False:
+            held = np.ones(count, np.bool_) if in_holdout else rng.random(count) < mixture.holdout
+            pinned = np.full(held.sum(), mixture.holdout_arm)
+            slates[held] = pinned if slots == 1 else self._draw_ranked(pinned, rng)
+            holdouts[::slots] = held.tolist()
+        cells = slates if slots == 1 else (slates + len(self.arms) * np.arange(slots)).ravel()
+        return Draws(slates.ravel().tolist(), self.propensities.take(cells).tolist(), holdouts)
 
     def _draw_top(self, count: int, rng: np.random.Generator) -> Ints:
         chances = self.propensities[0]
         if (arm := self.mixture.holdout_arm) is not None:
             chances = chances.copy()
             chances[arm] = max(0.0, chances[arm] - self.mixture.holdout)
-        return _pick(chances, count, rng)[:, None]
+        return _pick(chances, count, rng)
 
     def _draw_slates(self, count: int, rng: np.random.Generator) -> Ints:
         mixture = self.mixture

@@ -25,6 +25,10 @@ def mixture_of(experiment: Experiment, arms: Sequence[str]) -> Mixture:
     if promised := experiment.min_shares:
         min_shares = {index: promised[arm] for index, arm in enumerate(arms) if arm in promised}
     rest = max(0.0, 1 - holdout - sum(min_shares.values()))
-    # A table of draws would only come close to even shares.
-    floor = rest if experiment.policy == "uniform" else min(experiment.floor, rest)
+    floor = min(floor_of(experiment), rest)
     return Mixture(holdout_arm, holdout, min_shares, floor, rest - floor)
+
+
+def floor_of(experiment: Experiment) -> float:
+    """The uniform policy is all floor, since a table of draws would only come close to even shares."""
+    return 1.0 if experiment.policy == "uniform" else experiment.floor

@@ -26,7 +26,7 @@ def shares(
     usable = experiment.usable_arms(arms, now)
     if not usable:
         return np.zeros(len(arms))
-    table = Table.empty(rows).with_arms(usable, posterior.scores(experiment, usable, segment, rows, rng))
+    table = Table(usable, posterior.scores(experiment, usable, segment, rows, rng))
     chances = Lottery(table, usable, mixture_of(experiment, usable)).propensities[0]
     by_arm = dict(zip(usable, chances.tolist(), strict=True))
     return np.array([by_arm.get(arm, 0.0) for arm in arms])

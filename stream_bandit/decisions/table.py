@@ -1,7 +1,6 @@
 """A table of posterior draws. Each row ranks the arms, so a random row is one Thompson sample."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
@@ -14,24 +13,15 @@ class Table:
     """Immutable. Each score carries its arm's column in its lowest bits, so no two scores in a row tie,
     and the best score of any set of arms also names the winner."""
 
-    def __init__(self, columns: dict[str, int], tagged: Floats) -> None:
-        self.columns = columns
-        self.rows = tagged.shape[1]
-        self._tagged = tagged
-
-    @classmethod
-    def empty(cls, rows: int) -> Self:
-        return cls({}, np.empty((0, rows)))
-
-    def with_arms(self, arms: Sequence[str], scores: Floats) -> "Table":
-        """A wider table. `scores` is rows by arms, and higher is better."""
-        columns = np.arange(len(self.columns), len(self.columns) + len(arms))
+    def __init__(self, arms: Sequence[str], scores: Floats) -> None:
+        """`scores` is rows by arms, and higher is better."""
+        self.columns = dict(zip(arms, range(len(arms)), strict=True))
+        self.rows = len(scores)
         # Infinity with a changed low bit would be NaN.
         bits = np.clip(scores.T, -1e300, 1e300, dtype=np.float64, order="C").view(np.int64)
         bits &= ~_COLUMN_MASK
-        bits |= columns[:, None]
-        added = dict(zip(arms, columns.tolist(), strict=True))
-        return Table(self.columns | added, np.concatenate([self._tagged, bits.view(np.float64)]))
+        bits |= np.arange(len(arms))[:, None]
+        self._tagged = bits.view(np.float64)
 
     def wins(self, columns: Ints) -> Ints:
         """In how many rows each of these arms beats the others."""

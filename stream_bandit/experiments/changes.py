@@ -2,15 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from stream_bandit.errors import InvalidInput, describe_invalid
-from stream_bandit.experiments.definition import Experiment
+from stream_bandit import limits
+from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
+from stream_bandit.experiments.definition import Arm, Definition, Experiment
+
+_Model = TypeVar("_Model", bound=Definition)
 
 # Switched during an incident, by someone who may never see the file.
 _KEPT_UNLESS_MENTIONED = ("excluded", "frozen")
+
+
+class UnknownExperiment(BanditError, LookupError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"experiment: there is no experiment named {quoted(name[: limits.NAME_LENGTH])}")
 
 
 class IncompatibleChange(InvalidInput):
@@ -19,8 +27,16 @@ class IncompatibleChange(InvalidInput):
 
 def parse_experiment(fields: object) -> Experiment:
     """Raises InvalidInput, naming each wrong field."""
+    return _parse(Experiment, fields)
+
+
+def parse_arm(fields: object) -> Arm:
+    return _parse(Arm, fields)
+
+
+def _parse(model: type[_Model], fields: object) -> _Model:
     try:
-        return Experiment.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
         raise InvalidInput(describe_invalid(error)) from None
 

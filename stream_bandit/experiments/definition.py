@@ -111,6 +111,8 @@ class Experiment(Definition):
         for name, times in Counter(arm.name for arm in self.arms).items():
             if times > 1:
                 raise ValueError(f"arms: {name!r} is listed {times} times")
+        if len(to_json([arm.payload for arm in self.arms])) > limits.ALL_PAYLOADS_BYTES:
+            raise ValueError(f"arms: the payloads must total at most {limits.ALL_PAYLOADS_BYTES} bytes")
         if bool(self.outcomes) != (self.reward == "outcome"):
             raise ValueError("outcomes: `reward: outcome` needs them, and other rewards take none")
         return self
@@ -138,18 +140,25 @@ class Experiment(Definition):
     def min_shares(self) -> dict[str, float]:
         return {arm.name: arm.min_share for arm in self.arms if arm.min_share}
 
+    @cached_property
+    def largest_payload(self) -> int:
+        return max((len(to_json(arm.payload)) for arm in self.arms), default=0)
+
     def live_arms(self, now: int) -> list[str]:
         """The listed arms that are neither paused nor outside their dates."""
         return [arm.name for arm in self.arms if arm.is_live(now)]
 
     def usable_arms(self, names: Iterable[str], now: int) -> list[str]:
         """Those of `names` that may be served now, each once."""
-        listed = self.arms_by_name
-        return [
-            name
-            for name in dict.fromkeys(names)
-            if (listed[name].is_live(now) if name in listed else self.auto_arms)
-        ]
+        distinct, listed = dict.fromkeys(names), self.arms_by_name
+        usable = list(distinct if self.auto_arms else filter(listed.__contains__, distinct))
+        if restricted := self._restricted_arms:
+            return [name for name in usable if name not in restricted or listed[name].is_live(now)]
+        return usable
+
+    @cached_property
+    def _restricted_arms(self) -> set[str]:
+        return {arm.name for arm in self.arms if arm.paused or arm.start is not None or arm.end is not None}
 
     def next_scheduled_change(self, now: int) -> float:
         """When an arm next starts or ends; infinity if none will."""

@@ -5,21 +5,16 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from stream_bandit.store.installation import read_installation
-
-from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.errors import InvalidInput, Unavailable
+from stream_bandit.experiments.changes import UnknownExperiment as UnknownExperiment
 from stream_bandit.experiments.changes import check_compatible, differences, keep_unmentioned, quoted
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment, write_experiments
+from stream_bandit.store.installation import read_installation
 from stream_bandit.store.versioned import new_version
 
 _ATTEMPTS = 50
-
-
-class UnknownExperiment(BanditError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"experiment: there is no experiment named {quoted(name)}")
 
 
 class Change(NamedTuple):
@@ -68,6 +63,8 @@ def apply_experiments(
                 return Change(before, _first_version(wanted))
             return _revised(before, wanted)
         except InvalidInput as error:
+            if len(experiments) == 1:
+                raise
             raise type(error)(f"{quoted(wanted.name)}: {error}") from None
 
     def plan_all() -> list[Change]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+from pydantic import ValidationError
+
+from stream_bandit.errors import BanditError, describe_invalid
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.store.connection import Store
 from stream_bandit.store.versioned import VersionedHash, Watcher
@@ -14,7 +17,7 @@ def _definitions(store: Store) -> VersionedHash:
 def read_experiment(store: Store, name: str) -> StoredExperiment | None:
     """Archived experiments are returned too."""
     blob = _definitions(store).read(name)
-    return None if blob is None else StoredExperiment.model_validate_json(blob)
+    return None if blob is None else _decode(blob)
 
 
 def write_experiments(store: Store, changed: list[StoredExperiment], expected: Mapping[str, str]) -> bool:
@@ -27,4 +30,14 @@ def write_experiments(store: Store, changed: list[StoredExperiment], expected: M
 
 
 def watch_experiments(store: Store) -> Watcher[StoredExperiment]:
-    return Watcher(_definitions(store), StoredExperiment.model_validate_json)
+    return Watcher(_definitions(store), _decode)
+
+
+def _decode(blob: bytes) -> StoredExperiment:
+    try:
+        return StoredExperiment.model_validate_json(blob)
+    except ValidationError as error:
+        raise BanditError(
+            f"Redis holds an experiment that this version cannot read ({describe_invalid(error)}); "
+            "upgrade stream-bandit"
+        ) from None

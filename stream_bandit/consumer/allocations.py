@@ -1,0 +1,113 @@
+"""Publishes allocations to Redis and Kafka, within a small share of the consumer's time."""
+
+import logging
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import numpy as np
+from confluent_kafka import KafkaError, KafkaException
+
+from stream_bandit import times
+from stream_bandit.decisions.allocation import build_allocation
+from stream_bandit.errors import Unavailable
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.kafka.allocations import make_allocations_producer
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.settings import Settings
+from stream_bandit.store.allocations import write_allocation
+from stream_bandit.store.connection import Store
+from stream_bandit.times import MINUTE, SECOND
+
+_AFTER_A_FIT = SECOND
+_AFTER_A_FAILURE = 5 * SECOND
+# Repairs a lost write, or a late one from the experiment's last owner.
+_WHEN_UNCHANGED = 5 * MINUTE
+_CHECK_EVERY = 50
+_TICK_SECONDS = 0.02
+_REST_PER_UNIT_OF_WORK = 30
+
+_log = logging.getLogger("stream_bandit.allocations")
+
+
+@dataclass
+class _Entry:
+    stored: StoredExperiment
+    posterior: Posterior
+    # 0 is a new definition, which does not wait for the budget: it may hold a pause.
+    due_at: float = 0
+    published_at: int = 0
+
+
+class AllocationPublisher:
+    """For one thread. A failure is logged and tried again, never raised."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._producer = make_allocations_producer(settings)
+        self._rng = np.random.default_rng()
+        self._entries: dict[str, _Entry] = {}
+        self._checked_at = 0
+        self._rested_at = 0.0
+
+    def offer(self, stored: StoredExperiment, posterior: Posterior) -> None:
+        entry = self._entries.get(stored.definition.name)
+        if entry is None or entry.stored.version != stored.version:
+            self._entries.pop(stored.definition.name, None)
+            self._entries[stored.definition.name] = _Entry(stored, posterior)
+        elif entry.posterior is not posterior:
+            entry.posterior = posterior
+            entry.due_at = min(entry.due_at, entry.published_at + _AFTER_A_FIT)
+
+    def forget(self, generation: str) -> None:
+        entries = self._entries.items()
+        self._entries = {name: entry for name, entry in entries if entry.stored.generation != generation}
+
+    def tick(self) -> None:
+        now = times.now()
+        if 0 <= now - self._checked_at < _CHECK_EVERY:
+            return
+        self._checked_at = now
+        self._producer.poll(0)
+        began = time.monotonic()
+        due_by = now if began >= self._rested_at else 0
+        due = [entry for entry in reversed(self._entries.values()) if entry.due_at <= due_by]
+        work_began = time.thread_time()
+        # The newest definitions go first, ahead of the backlog of a consumer that has just started.
+        for entry in sorted(due, key=lambda entry: entry.due_at):
+            self._publish(entry, now)
+            if time.monotonic() - began > _TICK_SECONDS:
+                break
+        if due:
+            self._rested_at = time.monotonic() + (time.thread_time() - work_began) * _REST_PER_UNIT_OF_WORK
+
+    def close(self) -> None:
+        self._producer.flush(1)
+
+    def _publish(self, entry: _Entry, now: int) -> None:
+        experiment = entry.stored.definition
+        entry.published_at = now
+        entry.due_at = min(now + _WHEN_UNCHANGED, experiment.next_scheduled_change(now))
+        allocation = msgspec.json.encode(build_allocation(entry.stored, entry.posterior, now, self._rng))
+        try:
+            topic, report = self._settings.topic.allocations, partial(self._on_delivery, entry)
+            self._producer.produce(topic, allocation, experiment.name.encode(), on_delivery=report)
+        except (BufferError, KafkaException) as error:
+            self._retry(entry, error)
+            if isinstance(error, KafkaException) and error.args[0].code() == KafkaError._FATAL:
+                self._producer = make_allocations_producer(self._settings)
+        try:
+            write_allocation(self._store, experiment.name, allocation)
+        except Unavailable as error:
+            self._retry(entry, error)
+
+    def _on_delivery(self, entry: _Entry, error: KafkaError | None, _message: object) -> None:
+        if error:
+            self._retry(entry, error.str())
+
+    def _retry(self, entry: _Entry, reason: object) -> None:
+        entry.due_at = min(entry.due_at, times.now() + _AFTER_A_FAILURE)
+        details = {"experiment": entry.stored.definition.name, "reason": str(reason)}
+        _log.warning("an allocation was not published", extra=details)

@@ -1,0 +1,119 @@
+"""Decisions inside the ad server's own process."""
+
+import os
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.decisions.mismatch import describe_mismatch
+from stream_bandit.decisions.requests import check_total
+from stream_bandit.decisions.shapes import Context, DecideRequest, Decision
+from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.settings import load_settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
+
+_open_deciders: "weakref.WeakSet[Decider]" = weakref.WeakSet()
+
+
+class Decider:
+    """Decides from snapshots that a background thread keeps up to date, so no call waits on the network.
+
+    Safe with threads, asyncio and fork. Arguments left out come from `STREAM_BANDIT_*` variables and the config
+    file. Creating one blocks until the first snapshots are loaded, and raises BanditError if they cannot be.
+    """
+
+    def __init__(
+        self, redis_url: str | None = None, namespace: str | None = None, *, config: str | Path | None = None
+    ) -> None:
+        self._settings = load_settings(
+            Path(config) if config else None, redis_url=redis_url, namespace=namespace
+        )
+        snapshots = Snapshots(Store(self._settings, TIMEOUT_SECONDS))
+        snapshots.refresh()
+        self._follow(snapshots)
+        _open_deciders.add(self)
+
+    def decide(
+        self,
+        experiment: str,
+        arms: Sequence[str | int] | None = None,
+        context: Context | None = None,
+        unit: str | int | None = None,
+    ) -> Decision:
+        """One of the eligible `arms`, or of all live arms. Raises UnknownExperiment or InvalidInput."""
+        chooser = self._snapshots.catalog.choosers.get(experiment)
+        if chooser is None or unit is not None:
+            chooser = self._chooser(experiment, unit)
+        return chooser.decide(time.time_ns() // 1_000_000, arms, context, unit)[0]
+
+    def decide_many(
+        self,
+        experiment: str,
+        count: int = 1,
+        arms: Sequence[str | int] | None = None,
+        context: Context | None = None,
+        unit: str | int | None = None,
+        slots: int = 1,
+    ) -> list[Decision]:
+        """`count` independent slates, one after another, each of `slots` distinct arms in order."""
+        try:
+            msgspec.convert({"experiment": experiment, "slots": slots, "count": count}, DecideRequest)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(describe_mismatch(error)) from None
+        check_total(slots * count, 0)
+        chooser = self._chooser(experiment, unit)
+        return chooser.decide(time.time_ns() // 1_000_000, arms, context, unit, slots, count)
+
+    @property
+    def snapshot_age(self) -> float:
+        """Seconds since the snapshots were last checked against Redis. It grows while Redis is down."""
+        return time.monotonic() - self._snapshots.refreshed_at
+
+    def close(self) -> None:
+        """Stops the background thread. Later calls raise BanditError."""
+        _open_deciders.discard(self)
+        self._stop()
+        self._snapshots = Snapshots(Store(self._settings))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _chooser(self, experiment: str, unit: str | int | None) -> Chooser:
+        if not self._stop.alive:
+            raise BanditError("this Decider is closed")
+        chooser = self._snapshots.chooser(str(experiment))
+        if unit is not None and chooser.experiment.sticky:
+            raise InvalidInput(
+                "unit: a sticky experiment asks Redis for each unit, so it works over HTTP only"
+            )
+        return chooser
+
+    def _follow(self, snapshots: Snapshots) -> None:
+        self._snapshots = snapshots
+        self._stop = weakref.finalize(self, snapshots.stop)
+        snapshots.start()
+
+    def _restart_after_fork(self) -> None:
+        """The child has no thread, and must share no connection, lock, random stream or decision drawn ahead."""
+        self._stop.detach()
+        inherited = self._snapshots
+        snapshots = Snapshots(Store(self._settings, TIMEOUT_SECONDS), inherited.catalog.copy())
+        snapshots.refreshed_at = inherited.refreshed_at
+        self._follow(snapshots)
+
+
+def _restart_all() -> None:
+    for decider in list(_open_deciders):
+        decider._restart_after_fork()
+
+
+os.register_at_fork(after_in_child=_restart_all)

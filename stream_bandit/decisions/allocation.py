@@ -1,0 +1,135 @@
+"""What an ad server in another language needs to decide by itself. docs/allocations.md specifies it."""
+
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from pydantic import ValidationError
+
+from stream_bandit import limits
+from stream_bandit.decisions.chooser import UNSEEN_SEGMENT
+from stream_bandit.decisions.lottery import Lottery
+from stream_bandit.decisions.mixture import floor_of, mixture_of
+from stream_bandit.decisions.table import Table
+from stream_bandit.errors import BanditError
+from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
+from stream_bandit.models.posterior import WHOLE, Posterior
+
+FORMAT: Literal[1] = 1
+_USUAL_CELLS = 10_240
+_MOST_CELLS = 650_000
+_ROWS = (64, 1_024)
+_MOST_POSTERIOR_BYTES = 4 * 1024 * 1024
+
+
+class AllocatedArm(Struct):
+    name: str
+    payload: Any
+    min_share: float
+    paused: bool
+    start: int | None
+    end: int | None
+
+
+class AllocatedHoldout(Struct):
+    arm: str
+    share: float
+
+
+class Split(Struct):
+    shares: dict[str, float]
+    rankings: list[list[int]]
+
+
+class Snapshot(Struct):
+    """Only for stream_bandit itself: lets the service start, and `rebuild` work, without Redis."""
+
+    experiment: str
+    posterior: bytes
+
+
+class Allocation(Split, kw_only=True):
+    format: Literal[1]
+    experiment: str
+    version: str
+    published_at: int
+    archived: bool
+    arms: list[AllocatedArm]
+    auto_arms: bool
+    floor: float
+    holdout: AllocatedHoldout | None
+    segment_by: list[str]
+    segments: dict[str, Split]
+    snapshot: Snapshot
+
+
+class _Versioned(Struct):
+    format: int
+
+
+class _WithSnapshot(Struct):
+    snapshot: Snapshot
+
+
+def build_allocation(
+    stored: StoredExperiment, posterior: Posterior, now: int, rng: np.random.Generator
+) -> Allocation:
+    experiment = stored.definition
+    arms = [] if stored.archived else _known_arms(experiment, posterior)
+    names = [arm.name for arm in arms]
+    width = max(len(names), 1)
+    segments = posterior.segments[: max(0, _MOST_CELLS // (_ROWS[0] * width) - 1)] if names else []
+    rows = min(max(_USUAL_CELLS // (width * (len(segments) // 4 + 1)), _ROWS[0]), _ROWS[1])
+    usable = experiment.usable_arms(names, now)
+    mixture = mixture_of(experiment, usable)
+
+    def split(segment: str) -> Split:
+        if not names:
+            return Split({}, [])
+        table = Table(names, posterior.scores(experiment, names, segment, rows, rng))
+        shares = Lottery(table, usable, mixture).propensities[0].tolist() if usable else []
+        rankings = table.rankings(table.columns_of(names), len(names))
+        return Split(dict(zip(usable, shares, strict=True)), rankings.tolist())
+
+    default = split(UNSEEN_SEGMENT if experiment.segment_by else WHOLE)
+    holdout = experiment.holdout
+    encoded = posterior.encode()
+    return Allocation(
+        default.shares,
+        default.rankings,
+        format=FORMAT,
+        experiment=experiment.name,
+        version=stored.version,
+        published_at=now,
+        archived=stored.archived,
+        arms=[AllocatedArm(a.name, a.payload, a.min_share, a.paused, a.start, a.end) for a in arms],
+        auto_arms=experiment.auto_arms and not stored.archived,
+        floor=floor_of(experiment),
+        holdout=AllocatedHoldout(holdout.arm, holdout.share) if holdout else None,
+        segment_by=list(experiment.segment_by),
+        segments={segment: split(segment) for segment in segments},
+        snapshot=Snapshot(
+            stored.model_dump_json(exclude_defaults=True),
+            encoded if len(encoded) <= _MOST_POSTERIOR_BYTES else Posterior.empty().encode(),
+        ),
+    )
+
+
+def snapshot_in(allocation: bytes) -> tuple[StoredExperiment, Posterior]:
+    """Raises BanditError if the allocation is damaged or of another format."""
+    try:
+        if (found := msgspec.json.decode(allocation, type=_Versioned).format) != FORMAT:
+            raise BanditError(f"an allocation has format {found}, and this release reads {FORMAT}: upgrade")
+        snapshot = msgspec.json.decode(allocation, type=_WithSnapshot).snapshot
+        return StoredExperiment.model_validate_json(snapshot.experiment), Posterior.decode(snapshot.posterior)
+    except (msgspec.DecodeError, ValidationError) as error:
+        raise BanditError(f"an allocation is damaged: {error}") from None
+
+
+def _known_arms(experiment: Experiment, posterior: Posterior) -> list[Arm]:
+    arms = list(experiment.arms)
+    if experiment.auto_arms:
+        seen = [name for name in posterior.layout.arms if name not in experiment.arms_by_name]
+        arms += [Arm.model_construct(name=name) for name in seen[: limits.UNLISTED_ARMS]]
+    return arms

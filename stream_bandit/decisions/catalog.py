@@ -1,0 +1,49 @@
+"""A chooser for each experiment that is being served."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from stream_bandit.decisions.budget import DrawBudget
+from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.posterior import Posterior
+
+
+class Catalog:
+    """One thread updates it. `choosers` is replaced whole, so any thread may read it."""
+
+    def __init__(self) -> None:
+        self.choosers: dict[str, Chooser] = {}
+        self._budget = DrawBudget()
+        self._rng = np.random.default_rng()
+
+    def update(
+        self, experiments: Mapping[str, StoredExperiment], posteriors: Mapping[str, Posterior]
+    ) -> None:
+        """Posteriors are keyed by generation. An experiment that has none keeps its last, or starts from
+        its prior."""
+        choosers = {}
+        for name, stored in experiments.items():
+            if stored.archived:
+                continue
+            chooser = self.choosers.get(name)
+            posterior = posteriors.get(stored.generation)
+            if posterior is None:
+                is_same = chooser and chooser.stored.generation == stored.generation
+                posterior = chooser.posterior if chooser and is_same else Posterior.empty()
+            if chooser is None or chooser.stored.version != stored.version:
+                chooser = Chooser(stored, posterior, self._budget, self._rng)
+            elif chooser.posterior is not posterior:
+                chooser.follow(posterior)
+            choosers[name] = chooser
+        self.choosers = choosers
+
+    def copy(self) -> "Catalog":
+        """The same snapshots, with a new random stream and none of the decisions drawn ahead."""
+        fresh = Catalog()
+        fresh.update(
+            {name: chooser.stored for name, chooser in self.choosers.items()},
+            {chooser.stored.generation: chooser.posterior for chooser in self.choosers.values()},
+        )
+        return fresh

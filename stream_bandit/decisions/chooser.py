@@ -1,0 +1,169 @@
+"""Makes the decisions of one experiment, from its newest posterior."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_bandit import limits
+from stream_bandit.decisions.budget import FEWEST_ROWS, DrawBudget
+from stream_bandit.decisions.identity import eligible_digest, unit_fraction
+from stream_bandit.decisions.lottery import Lottery
+from stream_bandit.decisions.mixture import mixture_of
+from stream_bandit.decisions.requests import NoUsableArm, arm_names, declared_context
+from stream_bandit.decisions.shapes import Context, Decision
+from stream_bandit.decisions.stock import Stock
+from stream_bandit.decisions.table import Table
+from stream_bandit.errors import InvalidInput
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.posterior import WHOLE, Posterior
+from stream_bandit.times import MINUTE, SECOND
+
+# No real segment has this name, since each holds an equals sign.
+UNSEEN_SEGMENT = "unseen"
+
+_REVIEW_EVERY = 10
+_STALE_AT_MOST = SECOND
+_IDLE_AFTER = 10 * SECOND
+_USES_PER_ROW = 16
+# Bounds the memory of a deck's stocks: the arms in their lists, and a charge for each one's own parts.
+_DECK_WEIGHT = 100_000
+_STOCK_WEIGHT = 50
+
+# The eligible arms as requested, the slots, and whether the unit is in the holdout.
+_Kind = tuple[tuple[str | int, ...] | None, int, bool | None]
+
+
+class _Deck:
+    """One segment's table, drawn on first use, and a stock for each kind of request that it has served."""
+
+    def __init__(self, segment: str, posterior: Posterior, now: int, live_until: float) -> None:
+        self.segment = segment
+        self.posterior = posterior
+        self.drawn_at = self.reviewed_at = now
+        self.live_until = live_until
+        self.table: Table | None = None
+        self.stocks: dict[_Kind, Stock] = {}
+        self.weight = 0
+        self.uses = 0
+
+
+class Chooser:
+    """Safe with threads. A changed definition needs a new Chooser."""
+
+    def __init__(
+        self, stored: StoredExperiment, posterior: Posterior, budget: DrawBudget, rng: np.random.Generator
+    ) -> None:
+        self.stored = stored
+        self.experiment = experiment = stored.definition
+        self.payloads = {arm.name: arm.payload for arm in experiment.arms}
+        self._segment_by = experiment.segment_by
+        self._budget = budget
+        self._rng = rng
+        self._decks: dict[str, _Deck] = {}
+        # With `arms: auto`, the arms that requests have named lately.
+        self._named: set[str] = set()
+        self._named_since = 0
+        self.follow(posterior)
+
+    def follow(self, posterior: Posterior) -> None:
+        self.posterior = posterior
+        self._seen_segments = set(posterior.segments)
+
+    def decide(
+        self,
+        now: int,
+        arms: Sequence[str | int] | None = None,
+        context: Context | None = None,
+        unit: str | int | None = None,
+        slots: int = 1,
+        count: int = 1,
+    ) -> list[Decision]:
+        """`count` slates of `slots` arms, or of all usable arms if there are fewer. Raises InvalidInput."""
+        segment = WHOLE
+        if self._segment_by:
+            context = declared_context(self._segment_by, context)
+            segment = self.experiment.segment_of(context)
+            # These all get the same belief, so a field with endless values costs one table.
+            if segment not in self._seen_segments:
+                segment = UNSEEN_SEGMENT
+        deck = self._decks.get(segment)
+        if deck is None or not 0 <= now - deck.reviewed_at < _REVIEW_EVERY:
+            deck = self._review(segment, now)
+        kind = (
+            None if arms is None else tuple(arms),
+            slots,
+            None if unit is None else self._is_in_holdout(unit),
+        )
+        stock = deck.stocks.get(kind) or self._new_stock(deck, kind, now)
+        deck.uses += count
+        ready = next(stock.ready, None) if count == slots == 1 else None
+        decisions = stock.take(count) if ready is None else [ready]
+        if self._segment_by:
+            for decision in decisions:
+                decision.context = context
+        return decisions
+
+    def forget_idle(self, now: int) -> None:
+        decks = self._decks.copy().items()
+        self._decks = {segment: deck for segment, deck in decks if now - deck.reviewed_at < _IDLE_AFTER}
+        if now - self._named_since > 5 * MINUTE:
+            self._named, self._named_since = set(), now
+
+    def _is_in_holdout(self, unit: str | int) -> bool | None:
+        holdout = self.experiment.holdout
+        return None if holdout is None else unit_fraction(self.experiment.name, str(unit)) < holdout.share
+
+    def _review(self, segment: str, now: int) -> _Deck:
+        deck = self._decks.get(segment)
+        if deck and self._is_good(deck, now):
+            deck.reviewed_at = now
+        else:
+            live_until = self.experiment.next_scheduled_change(now)
+            deck = self._decks[segment] = _Deck(segment, self.posterior, now, live_until)
+        return deck
+
+    def _is_good(self, deck: _Deck, now: int) -> bool:
+        if deck.table is None or not deck.drawn_at <= now < deck.live_until:
+            return False
+        may_wait = now - deck.drawn_at < _STALE_AT_MOST
+        if deck.posterior is not self.posterior:
+            return may_wait and self._budget.share_left(now) < 0
+        # Redrawing a worn table comes second to following a new posterior.
+        return deck.uses < _USES_PER_ROW * deck.table.rows or (may_wait and self._budget.share_left(now) < 1)
+
+    def _new_stock(self, deck: _Deck, kind: _Kind, now: int) -> Stock:
+        requested, slots, in_holdout = kind
+        experiment = self.experiment
+        if slots > 1 and experiment.sticky:
+            raise InvalidInput("slots: a sticky experiment fills one slot")
+        names = None if requested is None else arm_names(requested)
+        arms = experiment.live_arms(now) if names is None else experiment.usable_arms(names, now)
+        if not arms:
+            raise NoUsableArm(experiment, names)
+        table = self._table_for(deck, arms, now)
+        lottery = Lottery(table, arms, mixture_of(experiment, arms), slots)
+        digest = None if names is None else eligible_digest(names)
+        stock = Stock(experiment.name, lottery, self.payloads, digest, in_holdout, self._rng)
+        deck.weight += len(names or arms) * lottery.slots + _STOCK_WEIGHT + (slots > 1) * table.rows
+        if deck.weight > _DECK_WEIGHT:
+            deck.stocks, deck.weight = {}, 0
+        deck.stocks[kind] = stock
+        return stock
+
+    def _table_for(self, deck: _Deck, arms: list[str], now: int) -> Table:
+        """Scores from two tables cannot be compared, so a newly named arm needs a whole new one."""
+        table = deck.table
+        if table and all(map(table.columns.__contains__, arms)):
+            return table
+        if self.experiment.auto_arms:
+            if len(self._named) < limits.UNLISTED_ARMS:
+                self._named.update(arms)
+            if table and self._budget.share_left(now) < 0.5:
+                return self._draw_table(deck, arms, FEWEST_ROWS)
+        wanted = list(dict.fromkeys([*self.experiment.live_arms(now), *arms, *self._named]))
+        deck.table = table = self._draw_table(deck, wanted, self._budget.rows_for(len(wanted), now))
+        return table
+
+    def _draw_table(self, deck: _Deck, arms: list[str], rows: int) -> Table:
+        self._budget.spend(rows * len(arms))
+        return Table(arms, deck.posterior.scores(self.experiment, arms, deck.segment, rows, self._rng))

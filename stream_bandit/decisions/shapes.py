@@ -1,0 +1,41 @@
+"""A request for decisions, and a decision."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stream_bandit import limits
+from stream_bandit.events.shapes import Id, Name
+
+Arms = Annotated[list[Name], Meta(min_length=1, max_length=limits.ARMS)]
+Context = dict[str, Any]
+
+
+class DecideRequest(Struct, gc=False, forbid_unknown_fields=True):
+    """Null means absent. Unknown fields are refused: a misspelt `arms` would serve ads that are not eligible."""
+
+    experiment: Name
+    arms: Arms | None = None
+    context: Annotated[Context, Meta(max_length=limits.CONTEXT_FIELDS)] | None = None
+    unit: Id | None = None
+    slots: Annotated[int, Meta(ge=1, le=limits.POSITIONS)] | None = None
+    count: Annotated[int, Meta(ge=1, le=limits.DECISIONS_PER_REQUEST)] | None = None
+
+
+class Decision(Struct, gc=False, omit_defaults=True):
+    """One ad to show. As it is, it is also the impression to send once the ad is shown."""
+
+    impression_id: str
+    experiment: str
+    arm: str
+    propensity: Annotated[float | None, Meta(description="The chance of this arm in this position.")]
+    position: int
+    payload: Any
+    holdout: bool
+    eligible_digest: Annotated[str | None, Meta(description="Stands for the request's `arms`.")] = None
+    context: Annotated[Context | None, Meta(description="The `segment_by` fields only.")] = None
+    repeat: Annotated[bool, Meta(description="A sticky unit's earlier arm; it has no propensity.")] = False
+
+
+class Decisions(Struct, gc=False):
+    decisions: list[Decision]

@@ -1,0 +1,169 @@
+"""Sends impressions and clicks to Kafka, for producers written in Python."""
+
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import msgspec
+from kafka import KafkaProducer
+from kafka.errors import KafkaConfigurationError, KafkaError
+
+from stream_bandit import limits
+from stream_bandit.decisions.mismatch import describe_mismatch
+from stream_bandit.decisions.shapes import Decision
+from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.settings import load_settings
+
+_TUNING = {
+    "client_id": "stream-bandit-publisher",
+    "linger_ms": 5,
+    "batch_size": 256 * 1024,
+    "max_block_ms": 5_000,
+    "bootstrap_timeout_ms": 5_000,
+    "reconnect_backoff_max_ms": 1_000,
+    "allow_auto_create_topics": False,
+    "metrics_enabled": False,
+}
+_FLUSH_SECONDS = 30.0
+
+_log = logging.getLogger("stream_bandit.publisher")
+
+
+class Publisher:
+    """Checks each event, and sends it in the background. Safe with threads and fork.
+
+    `producer_settings` are kafka-python's, such as `security_protocol`. The brokers and namespace, if left out,
+    come from `STREAM_BANDIT_*` variables and the config file. Raises Unavailable if no broker answers.
+    """
+
+    def __init__(
+        self,
+        bootstrap_servers: str | list[str] | None = None,
+        namespace: str | None = None,
+        **producer_settings: Any,
+    ) -> None:
+        if isinstance(bootstrap_servers, list | tuple):
+            bootstrap_servers = ",".join(bootstrap_servers)
+        settings = load_settings(kafka_bootstrap=bootstrap_servers, namespace=namespace)
+        self._topics = settings.topic
+        self._servers = settings.kafka_bootstrap
+        self._producer_settings = _TUNING | producer_settings
+        self._is_closed = False
+        self._connections: dict[int, _Connection] = {}
+        self._connection()
+
+    def impression(self, decision: Decision | Mapping[str, Any] | None = None, /, **fields: Any) -> None:
+        """Call it when the ad is shown: with a decision, or with `impression_id`, `experiment` and `arm`."""
+        given = msgspec.structs.asdict(decision) if isinstance(decision, Decision) else decision or {}
+        _refuse_unknown(fields, Impression)
+        self._send(self._topics.impressions, {**given, **fields}, Impression)
+
+    def click(self, impression_id: str | int, **fields: Any) -> None:
+        """`fields` may be `value`, `outcome`, `event_id` and `timestamp`."""
+        _refuse_unknown(fields, Click)
+        self._send(self._topics.clicks, {"impression_id": impression_id, **fields}, Click)
+
+    def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
+        """Blocks until Kafka has every event. Raises Unavailable if any was lost since the last flush."""
+        connection = self._connection()
+        with self._errors():
+            connection.producer.flush(timeout)
+        if lost := connection.take_lost():
+            raise Unavailable(f"Kafka at {self._servers} did not take {lost} events: {connection.last_error}")
+
+    def close(self, timeout: float = _FLUSH_SECONDS) -> None:
+        """Flushes first."""
+        connection = self._connections.get(os.getpid())
+        try:
+            if connection and not self._is_closed:
+                try:
+                    self.flush(timeout)
+                finally:
+                    connection.producer.close(timeout=1)
+        finally:
+            self._is_closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, topic: str, fields: dict[str, Any], shape: type) -> None:
+        try:
+            event = msgspec.json.encode(msgspec.convert(fields, shape))
+        except msgspec.ValidationError as error:
+            raise InvalidInput(describe_mismatch(error)) from None
+        except (TypeError, UnicodeError) as error:
+            raise InvalidInput(f"event: not JSON: {error}") from None
+        if len(event) > limits.EVENT_BYTES:
+            raise InvalidInput(f"context: an event must be at most {limits.EVENT_BYTES} bytes")
+        connection = self._connection()
+        with self._errors():
+            connection.send(topic, event)
+
+    def _connection(self) -> "_Connection":
+        """A forked child inherits neither the sending thread nor a usable socket."""
+        if self._is_closed:
+            raise BanditError("this Publisher is closed")
+        if (connection := self._connections.get(pid := os.getpid())) is None:
+            with self._errors():
+                producer = KafkaProducer(
+                    bootstrap_servers=self._servers.split(","), **self._producer_settings
+                )
+            connection = self._connections.setdefault(pid, _Connection(producer))
+            if connection.producer is not producer:
+                producer.close()
+        return connection
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaConfigurationError as error:
+            raise InvalidInput(f"wrong setting: {error}") from None
+        except KafkaError as error:
+            raise Unavailable(f"Kafka at {self._servers} is unavailable: {error}") from None
+
+
+class _Connection:
+    def __init__(self, producer: Any) -> None:
+        self.producer = producer
+        self.last_error: Exception | None = None
+        self._lost = 0
+        self._counting = threading.Lock()
+        self._unconfirmed: deque[Any] = deque()
+        self._sending = threading.Lock()
+
+    def send(self, topic: str, event: bytes) -> None:
+        """kafka-python's own buffer has no bound, so this waits for it once it is far ahead of the brokers."""
+        with self._sending:
+            unconfirmed = self._unconfirmed
+            while unconfirmed and unconfirmed[0].is_done:
+                unconfirmed.popleft()
+            if len(unconfirmed) >= limits.QUEUED_EVENTS:
+                unconfirmed[0].get(self.producer.config["max_block_ms"] / 1000)
+            unconfirmed.append(self.producer.send(topic, event).add_errback(self._note_lost))
+
+    def _note_lost(self, error: Exception) -> None:
+        with self._counting:
+            if not self._lost:
+                _log.warning("Kafka did not take an event: %s", error)
+            self._lost += 1
+            self.last_error = error
+
+    def take_lost(self) -> int:
+        with self._counting:
+            lost, self._lost = self._lost, 0
+        return lost
+
+
+def _refuse_unknown(fields: Mapping[str, Any], shape: type[msgspec.Struct]) -> None:
+    for name in fields:
+        if name not in shape.__struct_fields__:
+            raise InvalidInput(f"{name}: unknown field; the fields are {', '.join(shape.__struct_fields__)}")

@@ -1,0 +1,41 @@
+"""Errors as RFC 9457 problem documents."""
+
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from stream_bandit.errors import InvalidInput, Unavailable
+from stream_bandit.experiments.changes import IncompatibleChange, UnknownExperiment
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES = {UnknownExperiment: 404, IncompatibleChange: 409, InvalidInput: 422, Unavailable: 503}
+_FIELD = re.compile(r"([^\s:]+): ")
+
+
+class Problem(msgspec.Struct, omit_defaults=True):
+    """`field` is the first wrong field or header, where there is one."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    field: str | None = None
+
+
+def problem_response(error: Exception) -> Response:
+    """For an HTTPException or a BanditError."""
+    headers: Mapping[str, str] | None
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, error.detail, error.headers
+    else:
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
+        detail, headers = str(error), {"Retry-After": "1"} if status == 503 else None
+    field = named[1] if status < 500 and (named := _FIELD.match(detail)) else None
+    detail = detail.encode(errors="backslashreplace").decode()
+    problem = Problem("about:blank", HTTPStatus(status).phrase, status, detail, field)
+    return Response(msgspec.json.encode(problem), status, headers, MEDIA_TYPE)

@@ -1,0 +1,69 @@
+"""What one process of the service holds, and its upkeep."""
+
+import asyncio
+import gc
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.kafka.allocations import read_allocations
+from stream_bandit.service import metrics
+from stream_bandit.service.decision_log import DecisionLog
+from stream_bandit.service.event_writer import EventWriter
+from stream_bandit.service.sticky import StickyArms
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
+from stream_bandit.times import SECOND
+
+_UPKEEP_SECONDS = 0.1
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings)
+        self.snapshots = Snapshots(
+            Store(settings, TIMEOUT_SECONDS), fallback=partial(read_allocations, settings)
+        )
+        self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
+        self.events = EventWriter(settings)
+        self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
+        # By experiment. A Prometheus counter would take longer than the decision.
+        self.decided: defaultdict[str, int] = defaultdict(int)
+        self._measured: dict[str, Chooser] = {}
+
+    @asynccontextmanager
+    async def running(self, _app: object) -> AsyncIterator[None]:
+        self.snapshots.start()
+        upkeep = asyncio.create_task(self._keep_up())
+        # Otherwise each full collection walks every imported module, while requests wait.
+        gc.freeze()
+        yield
+        upkeep.cancel()
+        self.snapshots.stop()
+        self.sticky.close()
+        if self.decision_log:
+            self.decision_log.close()
+
+    def update_metrics(self) -> None:
+        while self.decided:
+            name, count = self.decided.popitem()
+            metrics.DECISIONS.labels(name).inc(count)
+        metrics.READY.set(self.snapshots.is_loaded)
+        metrics.SNAPSHOT_AGE.set(time.monotonic() - self.snapshots.refreshed_at)
+        if (choosers := self.snapshots.catalog.choosers) is not self._measured:
+            for name, chooser in choosers.items():
+                metrics.POSTERIOR_TIME.labels(name).set(chooser.posterior.fitted_at / SECOND)
+            self._measured = choosers
+
+    async def _keep_up(self) -> None:
+        while True:
+            self.events.poll()
+            if self.decision_log:
+                self.decision_log.poll()
+            self.update_metrics()
+            await asyncio.sleep(_UPKEEP_SECONDS)

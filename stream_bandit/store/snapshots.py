@@ -1,0 +1,125 @@
+"""Keeps a catalog up to date with the experiments and posteriors in Redis."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from stream_bandit import times
+from stream_bandit.decisions.catalog import Catalog
+from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.errors import BanditError, Unavailable
+from stream_bandit.experiments.changes import UnknownExperiment
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.installation import read_installation
+from stream_bandit.store.posteriors import watch_posteriors
+
+TIMEOUT_SECONDS = 2.0
+_REFRESH_SECONDS = 0.05
+_RETRY_SECONDS = 0.25
+_SWEEP_SECONDS = 10
+
+_log = logging.getLogger("stream_bandit.snapshots")
+
+Fallback = Callable[[], Iterable[tuple[StoredExperiment, Posterior]]]
+
+
+class Snapshots:
+    """While Redis is down or empty, the catalog stays as it last was.
+
+    `fallback` gives the first snapshots if Redis cannot. `problem` says why the last refresh failed.
+    """
+
+    def __init__(
+        self, store: Store, catalog: Catalog | None = None, fallback: Fallback | None = None
+    ) -> None:
+        self.catalog = catalog or Catalog()
+        self.is_loaded = catalog is not None
+        self.problem: str | None = None
+        self.refreshed_at = time.monotonic()
+        self._store = store
+        self._fallback = fallback
+        self._experiments = watch_experiments(store)
+        self._posteriors = watch_posteriors(store)
+        self._refreshing = threading.Lock()
+        self._stopping = threading.Event()
+
+    def chooser(self, name: str) -> Chooser:
+        if chooser := self.catalog.choosers.get(name):
+            return chooser
+        if not self.is_loaded:
+            raise Unavailable(self.why_not_loaded)
+        raise UnknownExperiment(name)
+
+    @property
+    def why_not_loaded(self) -> str:
+        return f"no snapshots are loaded yet: {self.problem or 'starting'}"
+
+    def refresh(self) -> None:
+        """Blocks on Redis, and raises BanditError if it cannot be read."""
+        with self._refreshing:
+            has_changed = bool(self._experiments.refresh())
+            if not self._experiments.current:
+                # Tells a namespace that has no experiments yet from a Redis that was wiped.
+                read_installation(self._store)
+                if self.catalog.choosers:
+                    raise BanditError(f"Redis at {self._store.address} has lost the experiments")
+            try:
+                has_changed |= bool(self._posteriors.refresh())
+            finally:
+                # A pause must get through even if a posterior cannot be read.
+                if has_changed:
+                    self.catalog.update(self._experiments.current, self._posteriors.current)
+                self.is_loaded = True
+            self.refreshed_at = time.monotonic()
+
+    def start(self) -> None:
+        threading.Thread(target=self._follow, name="stream-bandit-snapshots", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _follow(self) -> None:
+        swept_at, pause = time.monotonic(), 0.0
+        while not self._stopping.wait(pause):
+            self._note(self._try(self.refresh))
+            if not self.is_loaded and self._fallback and (failure := self._try(self._load_fallback)):
+                _log.debug("the allocations topic cannot be read either", extra={"reason": failure})
+            pause = _RETRY_SECONDS if self.problem else _REFRESH_SECONDS
+            if time.monotonic() - swept_at > _SWEEP_SECONDS:
+                swept_at = time.monotonic()
+                for chooser in self.catalog.choosers.values():
+                    chooser.forget_idle(times.now())
+        self._store.close()
+
+    def _load_fallback(self) -> None:
+        snapshots = list(self._fallback()) if self._fallback else []
+        with self._refreshing:
+            if snapshots and not self.is_loaded:
+                self.catalog.update(
+                    {stored.definition.name: stored for stored, _ in snapshots},
+                    {stored.generation: posterior for stored, posterior in snapshots},
+                )
+                self.is_loaded = True
+                _log.warning("started from the allocations topic", extra={"experiments": len(snapshots)})
+
+    def _try(self, step: Callable[[], None]) -> str | None:
+        try:
+            step()
+        except BanditError as error:
+            return str(error)
+        except Exception as error:
+            # If this thread ended, decisions would go stale without a word.
+            _log.exception("a refresh failed")
+            return repr(error)
+        return None
+
+    def _note(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            _log.warning("snapshots cannot be refreshed", extra={"reason": problem})
+        elif self.problem and not problem:
+            _log.info("snapshots are being refreshed again")
+        self.problem = problem
