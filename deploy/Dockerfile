@@ -1,0 +1,15 @@
+# Build from the repository's root: docker build -f deploy/Dockerfile -t stream-bandit .
+FROM python:3.13-slim AS build
+WORKDIR /source
+COPY pyproject.toml requirements.lock README.md ./
+COPY stream_bandit stream_bandit
+RUN python -m venv /app && /app/bin/pip install --no-cache-dir --constraint requirements.lock .
+
+FROM python:3.13-slim
+COPY --from=build /app /app
+ENV PATH=/app/bin:$PATH
+# A number, so that Kubernetes can check runAsNonRoot.
+USER 65532:65532
+EXPOSE 8000 9100
+ENTRYPOINT ["stream-bandit"]
+CMD ["--help"]

@@ -1,0 +1,111 @@
+# For one namespace. `page` means that ads or counts are affected now; `ticket` can wait for the morning.
+groups:
+  - name: stream-bandit
+    rules:
+      - alert: StreamBanditNoConsumer
+        expr: absent(stream_bandit_progress_timestamp_seconds)
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: No consumer is running, so nothing is being learned.
+          action: A consumer that stops says why in its last line. See also `stream-bandit status`.
+
+      - alert: StreamBanditCountsBehind
+        expr: time() - max(stream_bandit_progress_timestamp_seconds > 0) > 300
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: Counts are {{ $value | humanizeDuration }} behind the events.
+          action: Run `stream-bandit status`, which tells a stuck partition from too few consumers.
+
+      - alert: StreamBanditConsumerCutOff
+        expr: rate(stream_bandit_consumer_outages_total[2m]) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Kafka or Redis."
+          action: Its log names the server. It goes on by itself when that is back.
+
+      - alert: StreamBanditConsumerNearMemoryLimit
+        expr: process_resident_memory_bytes > 0.85 * (stream_bandit_memory_limit_bytes > 0)
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is close to the memory at which it stops."
+          action: Raise memory_limit, run more consumers, or shorten the window.
+
+      - alert: StreamBanditCommitConflicts
+        expr: sum(increase(stream_bandit_commit_conflicts_total[5m])) > 0
+        for: 20m
+        labels: {severity: ticket}
+        annotations:
+          summary: Consumers keep restoring partitions. Counts stay exact, but fall behind.
+          action: Look for pods that restart or freeze, and for Redis failovers.
+
+      # Every consumer reports the same tallies, hence `max`.
+      - alert: StreamBanditNoClicks
+        expr: >-
+          max(delta(stream_bandit_events{tally="impressions"}[30m])) > 10000
+          and max(delta(stream_bandit_events{tally="clicks"}[30m])) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Impressions arrive without clicks, so every arm looks worse than it is.
+          action: Check the click producers.
+
+      - alert: StreamBanditClicksNotCredited
+        expr: >-
+          max by (tally) (delta(stream_bandit_events{tally=~"unmatched_clicks|late_clicks"}[1h]))
+          > 20 + 0.05 * scalar(max(delta(stream_bandit_events{tally="clicks"}[1h])))
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.tally }} are over 5% of credited clicks."
+          action: Check that clicks carry their impression's id, and that the window is long enough.
+
+      - alert: StreamBanditDeadLetters
+        expr: sum(increase(stream_bandit_dead_letters_total[15m])) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Messages that cannot be used keep arriving.
+          action: Run `stream-bandit dead-letters list`, which groups them by reason.
+
+      - alert: StreamBanditMisfitRewards
+        expr: sum(increase(stream_bandit_misfit_rewards_total[15m])) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Clicks lack the value or outcome that their experiment needs, and are worth 0.
+          action: Run `stream-bandit report --all`, which names the experiment.
+
+      - alert: StreamBanditNoService
+        expr: absent(stream_bandit_service_ready == 1)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No service is ready to decide.
+          action: A new service needs Redis to load its snapshots.
+
+      - alert: StreamBanditSnapshotsStale
+        expr: stream_bandit_snapshot_age_seconds > 120
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} decides from old snapshots, and does not see pauses."
+          action: Check Redis. Do not restart the service, which would lose the snapshots that it has.
+
+      - alert: StreamBanditDecisionsUnpublished
+        expr: sum(increase(stream_bandit_decisions_unpublished_total[5m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Some decisions were served, but are missing from the decisions topic.
+          action: Check Kafka. Counts do not depend on that topic.
+
+      - alert: StreamBanditRequestsFailing
+        expr: sum(rate(stream_bandit_http_errors_total{status=~"5.."}[5m])) > 0.1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The service fails {{ $value | humanize }} requests a second.
+          action: Its log gives the reason. Posting events needs Kafka, and managing needs Redis.
