@@ -31,3 +31,11 @@ def expand_ranges(starts: Ints, stops: Ints) -> Ints:
     ends = lengths.cumsum()
     expanded: Ints = np.arange(ends[-1] if len(ends) else 0) + (stops - ends).repeat(lengths)
     return expanded
+
+
+def isin_sorted(values: NDArray[Any], sorted_set: NDArray[Any]) -> Bools:
+    """Like `np.isin`, without sorting the set again at each call."""
+    if not len(sorted_set):
+        return np.zeros(len(values), np.bool_)
+    found: Bools = sorted_set.take(sorted_set.searchsorted(values), mode="clip") == values
+    return found

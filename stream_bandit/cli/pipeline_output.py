@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from stream_bandit.operations.dead_letters import Group
+from stream_bandit.operations.retry import Retried
 from stream_bandit.operations.status import Status
 from stream_bandit.operations.topics import Acl, TopicPlan
 
@@ -51,3 +53,30 @@ def print_status(status: Status, as_json: bool) -> None:
         print(f"  {one.name}: {', '.join(doing)}, {one.open_rows:,} open rows, {one.memory_bytes >> 20} MiB")
     print()
     print_notes([f"problem: {problem}" for problem in status.problems] or ["no problems"])
+
+
+def print_dead_letters(groups: list[Group], as_json: bool) -> None:
+    if as_json:
+        print_json({"groups": groups})
+        return
+    for group in groups:
+        # An example is a producer's bytes. Its repr keeps control characters out of the terminal.
+        print(f"{group.count:,} in {group.topic}: {group.reason}")
+        print(f"  from {group.first} to {group.last}\n  {group.example_origin}: {group.example!r}")
+    if not groups:
+        print("no dead letters")
+
+
+def print_retried(retried: Retried, as_json: bool) -> None:
+    if as_json:
+        print_json(retried)
+        return
+    left = {
+        "were recovered by an earlier run": retried.recovered_before,
+        "still cannot be used; see `stream-bandit dead-letters list`": retried.still_unusable,
+        "are too old: the shuffle topic no longer has their clicks": retried.too_old,
+        "impressions wait until their clicks, dead letters too, can be read": retried.waiting_for_their_clicks,
+    }
+    print_notes(
+        [f"recovered {retried.recovered:,} dead letters", *(f"{n:,} {why}" for why, n in left.items() if n)]
+    )

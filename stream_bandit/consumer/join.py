@@ -118,14 +118,13 @@ class Joiner:
         return True
 
     def _decode(self, message: Any) -> batch.Batch | None:
-        try:
-            decoded = batch.decode(message.value() or b"")
-        except ValueError:
-            _log.warning(
-                "not a shuffle batch", extra={"partition": message.partition(), "offset": message.offset()}
+        decoded = batch.decode(message.value())
+        if decoded is None or decoded.header.installation != self._installation.id:
+            _log.debug(
+                "not one of our batches", extra={"partition": message.partition(), "offset": message.offset()}
             )
             return None
-        return decoded if decoded.header.installation == self._installation.id else None
+        return decoded
 
     def _prepare(self, steps: dict[int, Step]) -> None:
         self._commit = None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
-from stream_bandit.arrays import Bools, Floats, Ints
+from stream_bandit.arrays import Floats, Ints
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.events.decoding import Decode
 from stream_bandit.events.shapes import Click, Impression
@@ -51,7 +51,7 @@ def pack(
 
     def fill(events: list[Any], places: Ints, labels: list[int], numbers: Floats) -> None:
         at = slice(None) if len(places) == size else places
-        hashes[at] = _hash_ids([one.impression_id for one in events])
+        hashes[at] = hash_ids([one.impression_id for one in events])
         label[at] = np.fromiter(labels, np.int32, len(labels))
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
@@ -76,22 +76,21 @@ def shuffle(
     rows: Rows,
     span: NDArray[np.uint16],
     spread: NDArray[np.uint32],
-    counted: Bools = NONE_COUNTED,
 ) -> Iterator[tuple[int, Batch]]:
     """A batch for every shuffle partition, even one with no rows: each must hear of every range."""
     partition = (spread % header.shuffle_partitions).astype(np.uint16)
     order = partition.argsort(kind="stable")
     cuts = [0, *np.bincount(partition, minlength=header.shuffle_partitions).cumsum().tolist()]
-    whole = Batch(header, labels, rows, span, counted)
+    whole = Batch(header, labels, rows, span, NONE_COUNTED)
     for number, (first, stop) in enumerate(pairwise(cuts)):
         yield number, whole.take(order[first:stop])
 
 
-def _hash_ids(ids: list[Any]) -> NDArray[np.void]:
+def hash_ids(ids: list[Any]) -> NDArray[np.void]:
     try:
         digests = b"".join(map(xxh3_128_digest, map(str.encode, ids)))
     except TypeError:
-        return _hash_ids(list(map(str, ids)))
+        return hash_ids(list(map(str, ids)))
     return np.frombuffer(digests, _HASH)
 
 

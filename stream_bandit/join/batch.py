@@ -12,7 +12,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.join.rows import DTYPES, Rows
 
 FORMAT = 1
-_MAGIC = b"SB"
+_MAGIC = b"\xb5SB"
 # Under the 1 MB that brokers accept by default.
 MAX_BYTES = 950_000
 
@@ -97,13 +97,12 @@ def encode(batch: Batch) -> Iterator[bytes]:
             yield from encode(half)
 
 
-def decode(message: bytes) -> Batch:
-    if not message.startswith(_PREFIX):
-        if message.startswith(_MAGIC) and len(message) > len(_MAGIC):
-            raise BanditError(
-                f"a shuffle batch has format {message[len(_MAGIC)]}, and this release reads {FORMAT}: upgrade it"
-            )
-        raise ValueError("not a shuffle batch")
+def decode(message: bytes | None) -> Batch | None:
+    """None for a message that something else wrote. Raises BanditError for a batch of a later format."""
+    if not message or not message.startswith(_MAGIC) or len(message) < len(_PREFIX):
+        return None
+    if (found := message[len(_MAGIC)]) != FORMAT:
+        raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
     *columns, span, counted = encoded.columns
     rows = Rows._make(map(np.frombuffer, columns, DTYPES))

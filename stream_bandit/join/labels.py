@@ -45,6 +45,7 @@ class Labels:
 
     def __init__(self) -> None:
         self.all: list[Label] = []
+        self.encoded: list[bytes] = []
         self.generations: list[str] = []
         # The cells of all experiments, in one numbering.
         self.cells: list[Cell] = []
@@ -68,6 +69,7 @@ class Labels:
             label = _decoder.decode(blob)
             self._numbers[blob] = len(self.all)
             self.all.append(label)
+            self.encoded.append(blob)
             cell = -1
             if label.cell is not None:
                 generation = self._generation_numbers.setdefault(label.generation, len(self.generations))

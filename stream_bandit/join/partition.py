@@ -67,9 +67,9 @@ class PartitionJoin:
             # Whether a recovered impression's click is still waiting depends on all that came before.
             self._catch_up()
             rows, passed = self._read(offset, batch)
-            counted = batch.counted[passed]
-            self._tallies[Tally.dead_letters] -= np.count_nonzero(~counted)
-            self._admit(rows, counted)
+            if self._position.retry_offset == offset:
+                self._tallies[Tally.dead_letters] -= np.count_nonzero(~batch.counted)
+                self._admit(rows, batch.counted[passed])
         else:
             rows, _ = self._read(offset, batch)
             self._unsettled.append(rows)

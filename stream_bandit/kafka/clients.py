@@ -85,17 +85,28 @@ def _build(
     config = {"client.id": "stream-bandit", "logger": _log, **tuning, **settings.kafka, **forced}
     config["bootstrap.servers"] = settings.kafka_bootstrap
     if settings.oauth_provider:
-        config["oauth_cb"] = _load_provider(settings.oauth_provider)
+        config["oauth_cb"] = _token_callback(settings.oauth_provider)
     try:
         return client(config)
     except KafkaException as exception:
         raise InvalidInput(f"wrong setting: kafka: {exception.args[0].str()}") from None
 
 
-def _load_provider(name: str) -> Callable[[str | None], tuple[str, float]]:
+def _token_callback(name: str) -> Callable[[str | None], tuple[str, float]]:
     """The provider takes no arguments, and returns a token and its expiry in epoch seconds."""
     try:
         provider = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise InvalidInput(f"wrong setting: oauth_provider: {error}") from None
-    return lambda _config: provider()
+
+    def fetch() -> tuple[str, float]:
+        try:
+            token, expiry = provider()
+            return token, float(expiry)
+        except Exception as error:
+            # Only the kind is named: the message may quote a token or a client secret.
+            raise Unavailable(f"oauth_provider {name} gave no token: {type(error).__name__}") from None
+
+    # The client would hide a first failure behind a 10 s wait.
+    first = [fetch()]
+    return lambda _config: first.pop() if first else fetch()

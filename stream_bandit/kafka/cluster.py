@@ -1,14 +1,18 @@
 """Questions about topics and their offsets. All of them block, for at most a few seconds, unless they say not."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_errors, make_admin
 from stream_bandit.settings import Settings
+
+_LOGIN_ERRORS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 
 class Partition(NamedTuple):
@@ -51,7 +55,10 @@ class OffsetQuery:
 class Cluster:
     def __init__(self, settings: Settings, embedded: bool = False) -> None:
         """The `embedded` broker answers no admin calls, and creates a topic when it is first asked about it."""
-        self.admin = make_admin(settings, {"allow.auto.create.topics": embedded})
+        self._connection_errors: deque[KafkaError] = deque(maxlen=100)
+        self.admin = make_admin(
+            settings, {"allow.auto.create.topics": embedded, "error_cb": self._connection_errors.append}
+        )
         self._settings = settings
         self.embedded = embedded
 
@@ -61,10 +68,12 @@ class Cluster:
             with kafka_errors(self._settings):
                 listed = {name: self.admin.list_topics(name, TIMEOUT_SECONDS).topics[name] for name in names}
             return {name: Topic("", len(topic.partitions)) for name, topic in listed.items()}
-        # Logs and OAuth tokens are served by polling.
         self.admin.poll(0)
+        self._connection_errors.clear()
         found = {}
         asked = self.admin.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_SECONDS)
+        while wait(asked.values(), timeout=0.5).not_done:
+            self._check_login()
         for name, future in asked.items():
             try:
                 topic = future.result()
@@ -89,6 +98,13 @@ class Cluster:
         ends = self.ends(partitions)
         found = self._ask(partitions, OffsetSpec.for_timestamp(max(time, 0))).result()
         return {at: ends[at] if offset < 0 else offset for at, offset in found.items()}
+
+    def _check_login(self) -> None:
+        """A refused password or certificate only makes a call time out; the reason comes by polling."""
+        self.admin.poll(0)
+        for error in self._connection_errors:
+            if error.code() in _LOGIN_ERRORS:
+                raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap}: cannot log in: {error.str()}")
 
     def _ask(self, partitions: Iterable[Partition], spec: OffsetSpec) -> OffsetQuery:
         wanted = {TopicPartition(*partition): spec for partition in partitions}

@@ -24,6 +24,10 @@ class DeadLetter(msgspec.Struct, gc=False):
     def origin(self) -> tuple[str, int, int]:
         return self.stream, self.partition, self.offset
 
+    @property
+    def key(self) -> str:
+        return f"{self.topic}/{self.partition}/{self.offset}"
+
     def send(self, writer: Writer, topic: str) -> None:
         """A range that is routed twice writes its letters twice, under the same keys."""
         headers = [(name, str(getattr(self, name))) for name in _HEADERS]
@@ -31,9 +35,7 @@ class DeadLetter(msgspec.Struct, gc=False):
         if original is not None and len(original) > ORIGINAL_BYTES:
             original = original[:ORIGINAL_BYTES]
             headers.append(("truncated", "true"))
-        writer.send(
-            topic, original, key=f"{self.topic}/{self.partition}/{self.offset}".encode(), headers=headers
-        )
+        writer.send(topic, original, key=self.key.encode(), headers=headers)
 
     @classmethod
     def from_record(cls, record: Any) -> Self | None:

@@ -45,10 +45,10 @@ class Reader:
     def read(self, most: int, timeout_seconds: float) -> Fetched:
         """Blocks until there are `most` messages or the time is up. Raises OffsetGone."""
         messages = self._consumer.consume(most, timeout_seconds)
-        errors = list(map(Message.error, messages))
         ends: dict[Partition, int] = {}
-        if errors.count(None) == len(errors):
+        if not any(map(Message.error, messages)):
             return Fetched(messages, ends)
+        errors = list(map(Message.error, messages))
         for message, error in zip(messages, errors, strict=True):
             if error is not None:
                 self._handle(message, error, ends)

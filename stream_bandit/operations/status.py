@@ -13,6 +13,7 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import check_server, read_installation
 from stream_bandit.store.joins import read_states
+from stream_bandit.store.notes import read_expected
 from stream_bandit.store.presence import Presence, read_consumers
 from stream_bandit.times import MINUTE, SECOND
 
@@ -67,7 +68,9 @@ class StatusReader:
         # The ends are read before the counts, so that nothing can slip between the two.
         partitions = partitions_of({name: topics[name] for name in settings.source_topics if name in topics})
         ends, beginnings = cluster.ends(partitions), cluster.beginnings(partitions)
-        states = read_states(self._store).values()
+        expected, by_partition = read_expected(self._store), read_states(self._store)
+        states = by_partition.values()
+        unjoined = sum(max(expected.get(at, 0) - one.position.offset, 0) for at, one in by_partition.items())
         covered = {
             at: coverage_of(states, installation, at)
             if at.topic in installation.streams
@@ -79,7 +82,7 @@ class StatusReader:
             SourceStatus(*at, max(ends[at] - one.offset, 0), one.progress) for at, one in covered.items()
         ]
         status = Status(
-            lag=sum(source.lag for source in sources),
+            lag=sum(source.lag for source in sources) + unjoined,
             events={tally.name: sum(state.tallies[tally] for state in states) for tally in Tally},
             consumers=read_consumers(self._store),
             sources=sources,

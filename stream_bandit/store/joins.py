@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_bandit.errors import BanditError
 from stream_bandit.join.partition import JoinState, Step
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation, not_installed
@@ -53,6 +54,7 @@ return {redis.call('HGET', KEYS[1], ARGV[1]), redis.call('HGET', KEYS[2], ARGV[1
 _INSTALL = """#!lua
 local installation, versions, states, watermarks = unpack(KEYS, 1, 4)
 if (redis.call('GET', installation) or '') ~= ARGV[1] then return 0 end
+if ARGV[1] == '' and redis.call('EXISTS', states) == 1 then return -1 end
 redis.call('SET', installation, ARGV[2])
 for index = 1, #KEYS - 4 do
   local partition = ARGV[2 + 2 * index]
@@ -154,4 +156,10 @@ def write_installation(
     ]
     for partition, state in restarted.items():
         arguments += [partition, msgspec.msgpack.encode(state)]
-    return bool(store.run(_INSTALL, keys, arguments))
+    written = store.run(_INSTALL, keys, arguments)
+    if written < 0:
+        raise BanditError(
+            f"Redis at {store.address} has only part of namespace {store.namespace!r}: restore it from a snapshot, "
+            f"or delete the keys {store.key('*')} and run `stream-bandit rebuild`"
+        )
+    return bool(written)

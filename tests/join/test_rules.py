@@ -143,7 +143,7 @@ def test_one_id_sent_for_ever_holds_one_row():
 
 def test_a_batch_of_a_later_format_is_refused():
     with pytest.raises(BanditError, match="format 9"):
-        batch.decode(b"SB\x09anything")
+        batch.decode(b"\xb5SB\x09anything")
 
 
 def test_an_open_impression_takes_at_most_64_bytes():

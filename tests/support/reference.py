@@ -3,7 +3,17 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-TALLIES = ["impressions", "clicks", "repeat_rewards", "duplicates", "late_clicks", "waiting_clicks", "unmatched_clicks", "ignored", "dead_letters"]
+TALLIES = [
+    "impressions",
+    "clicks",
+    "repeat_rewards",
+    "duplicates",
+    "late_clicks",
+    "waiting_clicks",
+    "unmatched_clicks",
+    "ignored",
+    "dead_letters",
+]
 
 
 @dataclass

@@ -1,0 +1,82 @@
+"""Commands for when something has gone wrong, or data must move."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bandit.cli.options import AsJson, with_settings
+
+if TYPE_CHECKING:
+    from stream_bandit.settings import Settings
+
+app = typer.Typer()
+dead_letters = typer.Typer(help="See and retry the messages that could not be used.", no_args_is_help=True)
+app.add_typer(dead_letters, name="dead-letters")
+
+
+@dead_letters.command("list")
+@with_settings
+def list_dead_letters(settings: "Settings", as_json: AsJson = False) -> None:
+    """Show dead letters, grouped by reason."""
+    from stream_bandit.cli import pipeline_output
+    from stream_bandit.operations.dead_letters import group_dead_letters
+
+    pipeline_output.print_dead_letters(group_dead_letters(settings), as_json)
+
+
+@dead_letters.command()
+@with_settings
+def retry(settings: "Settings", as_json: AsJson = False) -> None:
+    """Count the dead letters that can now be read, with their clicks. Safe to repeat."""
+    from stream_bandit.cli import pipeline_output
+    from stream_bandit.operations.retry import retry_dead_letters
+
+    pipeline_output.print_retried(retry_dead_letters(settings), as_json)
+
+
+@app.command()
+@with_settings
+def rebuild(
+    settings: "Settings",
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="earliest|latest|TIME", help="Count the source topics afresh from here."),
+    ] = None,
+) -> None:
+    """Set up a wiped Redis from what Kafka still holds."""
+    from stream_bandit.operations import rebuild
+
+    print(*rebuild.rebuild(settings, start), sep="\n")
+
+
+@app.command()
+@with_settings
+def resume(
+    settings: "Settings",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is lost.")] = False,
+) -> None:
+    """Accept that Kafka has lost messages, so that consumers can go on."""
+    from stream_bandit.operations import resume
+
+    losses = resume.resume(settings, dry_run)
+    ending = "nothing was changed" if dry_run else "consumers can start again"
+    print(*[*losses, ending] if losses else ["nothing is lost"], sep="\n")
+
+
+@app.command()
+@with_settings
+def export(settings: "Settings", file: Path) -> None:
+    """Write all experiments and their counts to a JSON file."""
+    from stream_bandit.operations.transfer import export_experiments
+
+    print(f"exported {export_experiments(settings, file)} experiments to {file}")
+
+
+@app.command("import")
+@with_settings
+def import_(settings: "Settings", file: Path) -> None:
+    """Add the experiments and counts of an export to this namespace."""
+    from stream_bandit.operations.transfer import import_experiments
+
+    print(f"imported {import_experiments(settings, file)} experiments")

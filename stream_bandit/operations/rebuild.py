@@ -1,0 +1,98 @@
+"""`rebuild`: sets up a wiped Redis from what Kafka still holds. Consumers then count it all again."""
+
+from contextlib import closing
+
+from stream_bandit.errors import BanditError
+from stream_bandit.join.batch import Header
+from stream_bandit.kafka.allocations import read_allocations
+from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
+from stream_bandit.operations.install import (
+    joins_from,
+    new_installation,
+    parse_start,
+    prepare_topics,
+    start_streams,
+)
+from stream_bandit.operations.shuffle_log import ShuffleLog, whole_since
+from stream_bandit.operations.topics import DEFAULT_PARTITIONS
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import write_experiments
+from stream_bandit.store.installation import Stream, check_server, find_installation
+from stream_bandit.store.joins import write_installation
+from stream_bandit.store.notes import expect_joined
+from stream_bandit.times import format_time
+
+# Enough of each shuffle partition's end to hear from every consumer.
+_TAIL = 200
+
+
+def rebuild(settings: Settings, start: str | None = None) -> list[str]:
+    """Returns what was recovered and what could not be. With `start`, the source topics are read from there."""
+    where = parse_start(start)
+    with closing(Store(settings)) as store:
+        check_server(store)
+        if find_installation(store):
+            raise BanditError(
+                f"Redis at {store.address} still has namespace {store.namespace!r}: nothing to rebuild"
+            )
+        cluster = Cluster(settings)
+        prepared = prepare_topics(settings, cluster, DEFAULT_PARTITIONS, None)
+        sources = {name: prepared.topics[name] for name in settings.source_topics}
+        installation = new_installation(settings, prepared)
+        installation.streams = start_streams(cluster, sources, "earliest" if where is None else where)
+
+        log = ShuffleLog(settings, cluster, None, installation.shuffle_partitions)
+        tail = {at: max(log.beginnings[at], end - _TAIL) for at, end in log.ends.items()}
+        headers = [(at, read.header) for at, _, read in log.batches(tail) if not read.header.retry]
+        shuffle_since = log.whole_since()
+        partitions = partitions_of(sources)
+        sources_since = whole_since(settings, cluster.beginnings(partitions), cluster.ends(partitions))
+
+        # The shuffle topic gives the very counts that were lost, so it is used unless the sources reach further.
+        if headers and where is None and shuffle_since <= sources_since:
+            latest = [header for at, header in headers if at == headers[0][0]][-1]
+            installation.id, installation.shuffle_partitions = latest.installation, latest.shuffle_partitions
+            own = [(at, header) for at, header in headers if header.installation == latest.installation]
+            installation.streams = {
+                name: _as_routed(one, latest, own) for name, one in installation.streams.items()
+            }
+            used = {
+                at: offset for at, offset in log.beginnings.items() if at.number < latest.shuffle_partitions
+            }
+            joins, since, origin = (
+                joins_from(used, begins_anywhere=True),
+                shuffle_since,
+                settings.topic.shuffle,
+            )
+        else:
+            joins, since, origin = joins_from(log.ends), sources_since, ", ".join(sources)
+
+        experiments = [stored for stored, _ in read_allocations(settings)]
+        write_experiments(store, experiments, {})
+        expect_joined(store, {at.number: end for at, end in log.ends.items()})
+        write_installation(store, installation, None, joins)
+    return [
+        f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
+        f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
+        f"not recovered: events that arrived before {format_time(since)}, which Kafka no longer has in full"
+        if since
+        else "Kafka still has every event",
+        "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units",
+    ]
+
+
+def _as_routed(stream: Stream, latest: Header, headers: list[tuple[Partition, Header]]) -> Stream:
+    """The stream under its old name, to go on from where every shuffle partition has it."""
+    name = next((name for name in latest.streams if name.startswith(stream.name)), stream.name)
+    reached: dict[int, dict[Partition, int]] = {}
+    for at, header in headers:
+        for span in header.spans:
+            if span.stream == name:
+                stops = reached.setdefault(span.partition, {})
+                stops[at] = max(stops.get(at, 0), span.stop)
+    return Stream(
+        name,
+        stream.topic_id,
+        stream.starts | {number: min(stops.values()) for number, stops in reached.items()},
+    )

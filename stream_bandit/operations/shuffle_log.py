@@ -1,0 +1,108 @@
+"""Reads the shuffle topic as a record of the past, for `dead-letters retry` and `rebuild`."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bandit import times
+from stream_bandit.arrays import Ints, isin_sorted
+from stream_bandit.join import batch
+from stream_bandit.join.labels import Labels
+from stream_bandit.join.position import Position
+from stream_bandit.join.rows import Keys, Rows, concatenate
+from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.reader import scan
+from stream_bandit.settings import Settings
+from stream_bandit.store.notes import Origin
+
+_OFFSET_BITS = 48
+
+
+class Origins:
+    """Packs a message's stream, partition and offset into one integer."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str, int], int] = {}
+
+    def number(self, stream: str, partition: int) -> int:
+        """To be combined with an offset by `|`."""
+        return self._numbers.setdefault((stream, partition), len(self._numbers)) << _OFFSET_BITS
+
+    def of_rows(self, read: batch.Batch) -> Ints:
+        sources = np.array([self.number(span.stream, span.partition) for span in read.header.spans], np.int64)
+        return sources[read.span] | read.rows.serial
+
+    def to_spans(self, origins: Ints) -> tuple[list[batch.Span], NDArray[np.uint16], Ints]:
+        """Empty spans that only name the sources, each origin's span, and its offset."""
+        spans = [batch.Span(*source, 0, 0, 0) for source in self._numbers]
+        return spans, (origins >> _OFFSET_BITS).astype(np.uint16), origins & ((1 << _OFFSET_BITS) - 1)
+
+    def describe(self, origins: Ints) -> Iterator[Origin]:
+        spans, span, offsets = self.to_spans(origins)
+        for index, offset in zip(span.tolist(), offsets.tolist(), strict=True):
+            yield spans[index].stream, spans[index].partition, offset
+
+
+def whole_since(
+    settings: Settings, beginnings: Mapping[Partition, int], ends: Mapping[Partition, int]
+) -> int:
+    """The time since which these partitions have lost nothing to retention; 0 if they never have."""
+    trimmed = {at: beginning for at, beginning in beginnings.items() if beginning}
+    # A few records are asked for, in case the first is a transaction's marker.
+    firsts: dict[Partition, int] = {}
+    for record in scan(settings, trimmed, {at: min(start + 10, ends[at]) for at, start in trimmed.items()}):
+        firsts.setdefault(Partition(record.topic(), record.partition()), record.timestamp()[1])
+    return max((firsts.get(at, times.now()) for at in trimmed), default=0)
+
+
+class ShuffleLog:
+    """The topic as it stood when this was made. With no `installation`, every installation's batches are read."""
+
+    def __init__(
+        self, settings: Settings, cluster: Cluster, installation: str | None, partitions: int
+    ) -> None:
+        self.ends = cluster.ends(Partition(settings.topic.shuffle, number) for number in range(partitions))
+        self.beginnings = cluster.beginnings(self.ends)
+        self._settings = settings
+        self._cluster = cluster
+        self._installation = installation
+
+    def whole_since(self) -> int:
+        """Every row that arrived after this time is still in the topic."""
+        return whole_since(self._settings, self.beginnings, self.ends)
+
+    def batches(self, starts: Mapping[Partition, int]) -> Iterator[tuple[Partition, int, batch.Batch]]:
+        for record in scan(self._settings, starts, self.ends):
+            read = batch.decode(record.value())
+            if read and self._installation in (None, read.header.installation):
+                yield Partition(record.topic(), record.partition()), record.offset(), read
+
+    def rows_of(
+        self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins
+    ) -> dict[Partition, Rows]:
+        """The rows that joins took in, that have one of these keys or origins. Their `serial` is their origin."""
+        keys, wanted = np.sort(keys), np.sort(wanted)
+        starts = (
+            self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), since)
+        )
+        routed: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
+        recovered: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
+        positions = {at: Position() for at in self.ends}
+        for at, offset, read in self.batches(starts):
+            rows = read.rows._replace(serial=origins.of_rows(read))
+            matching = isin_sorted(rows.key, keys) | isin_sorted(rows.serial, wanted)
+            if read.header.retry:
+                matching &= ~read.counted & positions[at].accept_retry(offset, read.header.retry)
+            if matching.any():
+                rows = rows.take(matching)
+                rows = rows._replace(label=labels.number(read.labels)[rows.label])
+                (recovered if read.header.retry else routed)[at].append(rows)
+        return {
+            at: concatenate([_first_of_each(concatenate(routed[at])), *recovered[at]]) for at in self.ends
+        }
+
+
+def _first_of_each(rows: Rows) -> Rows:
+    """Of a range that was routed twice, the join took the first."""
+    return rows.take(np.sort(np.unique(rows.serial, return_index=True)[1]))

@@ -1,0 +1,120 @@
+"""`export` and `import`: experiments and their counts, as one JSON file."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from pydantic import ValidationError
+
+from stream_bandit.counts.table import Cell, Counts
+from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
+from stream_bandit.experiments.definition import Experiment, StoredExperiment
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import read_experiment, watch_experiments, write_experiments
+from stream_bandit.store.installation import read_installation
+from stream_bandit.store.ledger import append_delta, read_shard
+from stream_bandit.store.versioned import new_version
+
+FORMAT = 1
+
+_Natural = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class _Column(msgspec.Struct):
+    """Parallel lists: an index into `cells`, a bucket's start in epoch milliseconds, and the sum."""
+
+    cell: list[_Natural]
+    start: list[_Natural]
+    value: list[float]
+
+
+class _Exported(msgspec.Struct):
+    definition: dict[str, Any]
+    archived: bool
+    cells: list[Cell]
+    columns: dict[str, _Column]
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _File(_Versioned):
+    experiments: list[_Exported]
+
+
+def export_experiments(settings: Settings, path: Path) -> int:
+    """Returns how many were written."""
+    with closing(Store(settings)) as store:
+        shards = read_installation(store).shuffle_partitions
+        experiments = watch_experiments(store)
+        experiments.refresh()
+        tables = {
+            name: one for shard in range(shards) for name, one in read_shard(store, shard, shards).items()
+        }
+    exported = []
+    for _, stored in sorted(experiments.current.items()):
+        counts = tables.get(stored.generation, Counts())
+        columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
+        definition = stored.definition.model_dump(mode="json", exclude_none=True)
+        exported.append(_Exported(definition, stored.archived, counts.cells, columns))
+    try:
+        path.write_bytes(msgspec.json.encode(_File(FORMAT, exported)))
+    except OSError as error:
+        raise BanditError(f"{path}: {error.strerror}") from None
+    return len(exported)
+
+
+def import_experiments(settings: Settings, path: Path) -> int:
+    """All or none. Only new names are taken, so that no count can be added twice."""
+    read = _read(path)
+    with closing(Store(settings)) as store:
+        installation = read_installation(store)
+        names = [stored.definition.name for stored, _ in read]
+        if taken := [name for name in names if read_experiment(store, name)]:
+            raise BanditError(
+                f"nothing was imported: this namespace has {', '.join(map(repr, taken))} already"
+            )
+        for stored, _ in read:
+            installation.check_window(stored.definition.window, settings.grace)
+        # Counts first: until the definitions follow, nothing can reach them.
+        for stored, counts in read:
+            append_delta(store, {stored.generation: counts})
+        if not write_experiments(store, [stored for stored, _ in read], dict.fromkeys(names, "")):
+            raise BanditError("nothing was imported: one of the experiments was created meanwhile")
+    return len(read)
+
+
+def _read(path: Path) -> list[tuple[StoredExperiment, Counts]]:
+    try:
+        text = path.read_text("utf-8-sig")
+        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+            raise ValueError(f"it has format {found}, and this release reads {FORMAT}")
+        return [_restore(exported) for exported in msgspec.json.decode(text, type=_File).experiments]
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+    except ValidationError as error:
+        raise InvalidInput(f"{path}: {describe_invalid(error)}") from None
+    except ValueError as error:
+        raise InvalidInput(f"{path} cannot be imported: {error}") from None
+
+
+def _restore(exported: _Exported) -> tuple[StoredExperiment, Counts]:
+    definition = Experiment.model_validate(exported.definition)
+    counts, cells = Counts(), exported.cells
+    if len(set(cells)) < len(cells):
+        raise ValueError(f"{definition.name!r} lists a cell twice")
+    for name, column in exported.columns.items():
+        if not len(column.cell) == len(column.start) == len(column.value) or max(
+            column.cell, default=-1
+        ) >= len(cells):
+            raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
+        cell, start = np.array(column.cell, np.int64), np.array(column.start, np.int64)
+        counts.add(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
+    stored = StoredExperiment(
+        definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
+    )
+    return stored, counts

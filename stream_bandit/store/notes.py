@@ -1,0 +1,36 @@
+"""Notes that operators' commands leave for `status` and `dead-letters list`. No count depends on them."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from stream_bandit.store.connection import Store
+
+Origin = tuple[str, int, int]
+
+
+def expect_joined(store: Store, offsets: Mapping[int, int]) -> None:
+    """Says that each shuffle partition holds events up to this offset that no source offset stands for."""
+    with store.client() as client:
+        client.hset(store.key("expected-offsets"), mapping=offsets)
+
+
+def read_expected(store: Store) -> dict[int, int]:
+    with store.client() as client:
+        return {int(at): int(offset) for at, offset in client.hgetall(store.key("expected-offsets")).items()}
+
+
+def note_retried(store: Store, origins: Iterable[Origin]) -> None:
+    """Replaces the list, so that it never outgrows the dead-letter topic."""
+    offsets: dict[str, dict[int, list[int]]] = {}
+    for stream, partition, offset in origins:
+        offsets.setdefault(stream, {}).setdefault(partition, []).append(offset)
+    with store.client() as client:
+        client.set(store.key("retried"), msgspec.msgpack.encode(offsets))
+
+
+def read_retried(store: Store) -> set[Origin]:
+    with store.client() as client:
+        blob = client.get(store.key("retried"))
+    streams = msgspec.msgpack.decode(blob).items() if blob else ()
+    return {(name, at, offset) for name, one in streams for at, offsets in one.items() for offset in offsets}

@@ -1,0 +1,79 @@
+"""Runs `consume` with a fault: `kill STEP CALLS`, `freeze STEP CALLS`, or with a check or a stage taken out."""
+
+import os
+import pkgutil
+import signal
+import sys
+
+from stream_bandit.cli.main import main
+from stream_bandit.consumer.join import Joiner
+from stream_bandit.join.position import Position
+from stream_bandit.store import joins
+
+# Where a consumer can die: the function, and whether before or after it runs.
+STEPS = {
+    "route: packed": ("consumer.route:Router._pack", "after"),
+    "route: dead letters written": ("consumer.route:Router._take_batches", "before"),
+    "route: some batches written": ("kafka.writer:Writer.send", "between batches"),
+    "route: all batches written": ("consumer.route:Router._send", "after"),
+    "route: offsets committed": ("kafka.membership:Membership.commit", "after"),
+    "join: batch added": ("join.partition:PartitionJoin.add", "after"),
+    "commit: before": ("consumer.join:commit_joins", "before"),
+    "commit: after": ("consumer.join:commit_joins", "after"),
+    "fit: before publishing": ("consumer.fit:write_posteriors", "before"),
+    "fit: before a checkpoint": ("consumer.shards:write_checkpoint", "before"),
+    "fit: after a checkpoint": ("consumer.shards:write_checkpoint", "after"),
+}
+
+
+def strike_at(step, calls, signal_number):
+    target, when = STEPS[step]
+    owner_name, _, name = target.replace(":", ".").rpartition(".")
+    owner = pkgutil.resolve_name(f"stream_bandit.{owner_name}")
+    original = getattr(owner, name)
+
+    def strike():
+        nonlocal calls
+        calls -= 1
+        if calls == 0:
+            print("struck", flush=True)
+            os.kill(os.getpid(), signal_number)
+
+    def sabotaged(*arguments, **options):
+        if when == "before":
+            strike()
+        result = original(*arguments, **options)
+        if when == "after":
+            strike()
+        # A batch with rows, for the second of the four shuffle partitions.
+        if when == "between batches" and arguments[3:] == (1,) and len(arguments[2]) > 2000:
+            arguments[0].flush()
+            strike()
+        return result
+
+    setattr(owner, name, sabotaged)
+
+
+def remove_source_offset_check():
+    original = Position._pass
+    Position._pass = lambda *arguments: min(original(*arguments), -1)
+
+
+def remove_commit_check():
+    check = "if stored ~= step.expected then"
+    assert check in joins._COMMIT
+    joins._COMMIT = joins._COMMIT.replace(check, "if false then")
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["kill" | "freeze" as how, step, calls]:
+            strike_at(step, int(calls), signal.SIGKILL if how == "kill" else signal.SIGSTOP)
+        case ["no-source-offset-check"]:
+            remove_source_offset_check()
+        case ["no-join"]:
+            Joiner.step = lambda *_: False
+        case ["no-commit-check"]:
+            remove_commit_check()
+    sys.argv[1:] = ["consume"]
+    main()
