@@ -6,8 +6,9 @@ arms fell too, the hypotheses disagree, the posterior widens, and the policy goe
 """
 
 import numpy as np
+from scipy.special import xlogy
 
-from stream_bandit.arrays import Floats, run_starts
+from stream_bandit.arrays import Floats, Ints, run_starts
 from stream_bandit.models import kalman
 from stream_bandit.models.periods import SHORTEST_PERIOD
 from stream_bandit.models.priors import RatePrior
@@ -19,13 +20,16 @@ _NEWEST_PERIOD_EVENTS = 20
 # The variance that an arm's rate gains over the whole history, on the natural scale.
 _DRIFTS = np.array([0.01, 0.05, 0.25, 1.25, 8.0])
 # The prior: odds of drift at all, and the variance a day at which it is most likely.
-_DRIFT_ODDS = 0.15
+_DRIFT_ODDS = 0.1
 _USUAL_DRIFT = 0.05
-_ARM_JUMP_ODDS = 0.03
+_ARM_JUMP_ODDS = 0.005
+# A change between periods is a possible jump once its deviance is this large; then every arm gains _JUMP.
+_SURPRISE = 10
+_JUMP = 0.1
 # The shared level: the variance that it gains a day, whether it may jump, and the prior odds.
 _LEVEL_DRIFTS = np.array([0, 0.15, 1.2, 0, 1.2])[:, None]
 _LEVEL_JUMPS = np.array([0, 0, 0, 1, 1])[:, None]
-_LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.03, 0.03])
+_LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.005, 0.005])
 _WIDEST_PRIOR = 4.0
 _TINY = 1e-12
 
@@ -60,12 +64,12 @@ def current_rates(
     centre = np.log(prior.alpha / prior.beta)
     spread = min(1 / prior.alpha + 1 / prior.beta, _WIDEST_PRIOR)
     observed, precisions = _linearised(rate, events, exposure, guess * (levelled / shown)[:, None])
-    jumps = _jumps(observed, precisions, days)
-    arm_steps, arm_odds = _arm_hypotheses(days, jumps, arms_move)
-    born = (exposure.cumsum(0) > exposure)[:, None]
-    steps = arm_steps[:, :, None] * born
+    arm_jumps, level_jumps = _jumps(events, exposure, days)
+    steps, arm_odds = _arm_hypotheses(days, arm_jumps, arms_move)
+    # An arm starts to move once it has been shown.
+    steps *= (exposure.cumsum(0) > exposure)[:, None]
     steps[0] = spread
-    level_steps = np.minimum(_LEVEL_DRIFTS * days, 0.5) + _LEVEL_JUMPS * jumps
+    level_steps = np.minimum(_LEVEL_DRIFTS * days, 0.5) + _LEVEL_JUMPS * level_jumps
     level_steps[:, 0] = spread
 
     filtered = kalman.filter_arms(observed - centre, precisions, steps)
@@ -83,7 +87,7 @@ def current_rates(
     return rate.matching(rate.from_natural(mean.clip(-25, 25)), np.minimum(variance, _WIDEST_PRIOR))
 
 
-def _period_starts(ages: Floats, events: Floats) -> np.typing.NDArray[np.intp]:
+def _period_starts(ages: Floats, events: Floats) -> Ints:
     enough = min(events[::-1].cumsum().searchsorted(_NEWEST_PERIOD_EVENTS), len(ages) - 1)
     newest = max(ages[-1 - enough], ages[-2], SHORTEST_PERIOD)
     growth = max(np.log(ages[0] / newest) / (_PERIODS - 1.001), 0.35)
@@ -103,28 +107,38 @@ def _linearised(rate: Rate, events: Floats, exposure: Floats, guess: Floats) -> 
     return np.log(alpha / beta) + (events - exposure * mean) / (precisions + _TINY), precisions
 
 
-def _jumps(observed: Floats, precisions: Floats, days: Floats) -> Floats:
-    """The variance of a jump before each period, where arms changed by more than chance and the hour explain."""
-    weights = precisions[1:] * precisions[:-1] / (precisions[1:] + precisions[:-1] + _TINY)
-    squares = (observed[1:] - observed[:-1]) ** 2
-    surprises = squares * weights / (1 + weights * 0.3 * np.minimum(days[1:, None], 0.25))
-    sizes = np.where(surprises > 9, np.maximum(squares, 0.2), 0).max(1, initial=0)
-    return np.concatenate([[0], np.minimum(sizes, _WIDEST_PRIOR)])
+def _jumps(events: Floats, exposure: Floats, days: Floats) -> tuple[Floats, Floats]:
+    """Where an arm changed by more than chance and the hour explain, the variance of a jump before that period:
+    by period and arm, and by period for the level."""
+    pooled = (events[1:] + events[:-1] + _TINY) / (exposure[1:] + exposure[:-1] + _TINY)
+    after, before = pooled * exposure[1:] + _TINY, pooled * exposure[:-1] + _TINY
+    deviances = 2 * (xlogy(events[1:], events[1:] / after) + xlogy(events[:-1], events[:-1] / before))
+    weights = after * before / (after + before)
+    surprising = deviances > _SURPRISE * (1 + weights * 0.3 * np.minimum(days[1:, None], 0.25))
+    arms, level = np.zeros(events.shape), np.zeros(len(days))
+    if surprising.any():
+        squares = np.log((events[1:] + 0.5) / (after + 0.5) * (before + 0.5) / (events[:-1] + 0.5)) ** 2
+        # Whatever moved one arm may have moved the others, which get too little traffic to show it.
+        arms[1:] = np.minimum(squares * surprising + _JUMP * surprising.any(1)[:, None], _WIDEST_PRIOR)
+        level[1:] = (squares * surprising).max(1)
+    return arms, level
 
 
 def _arm_hypotheses(days: Floats, jumps: Floats, arms_move: bool) -> tuple[Floats, Floats]:
-    """Periods x hypotheses of the variance that an arm gains, and each hypothesis's prior odds."""
-    if not arms_move:
-        return np.zeros((len(days), 1)), np.ones(1)
-    speeds = _DRIFTS / (days.sum() + _TINY)
-    odds = _DRIFT_ODDS / (1 + (np.log(speeds / _USUAL_DRIFT) / 2) ** 2) ** 2
-    steps = np.column_stack([0 * days, days[:, None] * speeds, jumps])
-    return steps, np.concatenate([[1], odds, [_ARM_JUMP_ODDS]])
+    """Periods x hypotheses x arms of the variance gained, and each hypothesis's prior odds."""
+    speeds = np.append(0, _DRIFTS / (days.sum() + _TINY)) if arms_move else np.zeros(1)
+    odds = np.append(1, _DRIFT_ODDS / (1 + (np.log(speeds[1:] / _USUAL_DRIFT) / 2) ** 2) ** 2)
+    steps = (days[:, None] * speeds)[:, :, None].repeat(jumps.shape[1], 2)
+    if arms_move and jumps.any():
+        return np.concatenate([steps, jumps[:, None]], 1), np.append(odds, _ARM_JUMP_ODDS)
+    return steps, odds
 
 
 def _mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """The mean and variance of a mixture, leaving out any shift that all arms make together."""
-    mean, within = weights @ means, weights @ variances
+    """One normal for a mixture, leaving out any shift that all arms make together.
+
+    Variances are averaged geometrically: a small chance of a very wide hypothesis should not widen every draw."""
+    mean, within = weights @ means, np.exp(weights @ np.log(variances))
     apart = means - mean
     apart -= (apart @ within**-2 / (within**-2).sum())[:, None]
     return mean, within + weights @ apart**2

@@ -8,7 +8,7 @@ from stream_bandit.counts.columns import IMPRESSIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.learning import learn
-from stream_bandit.models.observations import weighed
+from stream_bandit.models.observations import has_impressions, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.models.rewards import REWARDS
 
@@ -18,10 +18,10 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     if experiment.frozen and previous is not None:
         return previous
     counts = weighed(experiment, counts, now)
-    if experiment.policy == "thompson" and len(counts.column(IMPRESSIONS).cell):
-        return learn(experiment, counts, now)
-    if not len(counts.keys):
+    if not has_impressions(counts):
         return replace(Posterior.empty(), fitted_at=now)
+    if experiment.policy == "thompson":
+        return learn(experiment, counts, now)
     return replace(_add(experiment, Posterior.empty(), counts), fitted_at=now)
 
 

@@ -34,9 +34,13 @@ class Observations(NamedTuple):
     events: Floats
 
 
+def has_impressions(counts: Counts) -> bool:
+    return bool(counts.column(IMPRESSIONS).value.any())
+
+
 def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
     """Without the excluded periods, and faded by `half_life` if there is one."""
-    if not (experiment.excluded or experiment.half_life) or not len(counts.column(IMPRESSIONS).cell):
+    if not (experiment.excluded or experiment.half_life) or not has_impressions(counts):
         return counts
     buckets = _buckets_of(counts)[0]
     weights = np.where(_excluded(experiment, buckets), 0.0, 1.0)
@@ -56,7 +60,7 @@ def observe(counts: Counts, events_column: str) -> Observations:
     places = (cell * width + bucket).searchsorted(
         found.cell * width + buckets.start.searchsorted(found.start)
     )
-    events = sum_by(np.minimum(places, len(cell) - 1), found.value, len(cell))
+    events = sum_by(np.minimum(places, len(cell) - 1), np.maximum(found.value, 0), len(cell))
     return Observations(buckets, cell, bucket, impressions, events)
 
 
@@ -85,6 +89,9 @@ def table_of(row: Ints, column: Ints, values: Floats, shape: tuple[int, int]) ->
 
 def _buckets_of(counts: Counts) -> tuple[Buckets, Ints, Ints, Floats]:
     cell, start, impressions = counts.column(IMPRESSIONS)
+    # Join takes an impression back when an earlier copy of it turns up, which can leave a sum of 0.
+    if not (present := impressions > 0).all():
+        cell, start, impressions = cell[present], start[present], impressions[present]
     starts = np.unique(start)
     bucket = starts.searchsorted(start)
     times = counts.column(TIME_OF_DAY)

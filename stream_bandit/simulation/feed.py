@@ -46,10 +46,8 @@ class Feed:
 
         ones = np.ones(len(self.delays))
         of_clicked = columns.of_clicked(self.delays, ones, ones * np.nan)
-        self._columns = [*self._of_impressions(0), *of_clicked]
-        self._of_clicked = np.array(
-            [[0 * ones] * (len(self._columns) - len(of_clicked)) + [*of_clicked.values()]]
-        )[0]
+        of_clicked = dict.fromkeys(self._of_impressions(0), 0 * ones) | of_clicked
+        self._columns, self._of_clicked = list(of_clicked), np.array([*of_clicked.values()])
 
     def time_of(self, step: Ints | int) -> Ints:
         return np.asarray(START + step * self.world.step + self.world.step // 2)

@@ -16,7 +16,6 @@ from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.rates import BetaBinomial, Rate
 
-
 # A column that several rewards keep: the sum of squares of impressions' whole rewards.
 REWARD_SQUARED = "reward_squared"
 

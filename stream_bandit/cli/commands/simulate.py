@@ -1,0 +1,75 @@
+"""`stream-bandit simulate`."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bandit.cli.options import AsJson
+from stream_bandit.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from stream_bandit.simulation.runs import Summary
+
+app = typer.Typer()
+
+_SCENARIO_HELP = (
+    "A YAML file, or one of steady, slow, drift, daily, many, churn, targeting, outage, swap, segments, "
+    "irrelevant-segments."
+)
+
+
+@app.command()
+def simulate(
+    scenario: Annotated[str, typer.Argument(help=_SCENARIO_HELP)],
+    runs: Annotated[int, typer.Option(min=1, max=100_000, help="How many times to play it.")] = 40,
+    as_json: AsJson = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw regret over time.")] = None,
+    policy: Annotated[list[str] | None, typer.Option(help="Only this policy; may be repeated.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
+    processes: Annotated[int | None, typer.Option(min=1, show_default="one for each core")] = None,
+) -> None:
+    """Compare the clicks that the default policy and the baselines lose. Needs no servers."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from stream_bandit.simulation.chart import Chart
+    from stream_bandit.simulation.files import find_scenario
+    from stream_bandit.simulation.learners import POLICIES
+    from stream_bandit.simulation.runs import run_many, summarise
+
+    policies = list(dict.fromkeys(policy or POLICIES))
+    if unknown := set(policies) - set(POLICIES):
+        raise InvalidInput(f"--policy: {min(unknown)!r} is not one of {', '.join(POLICIES)}")
+    playing = run_many(find_scenario(scenario), policies, runs, seed, processes or os.cpu_count() or 1)
+    chart = Chart(plot) if plot else None
+    console = Console(stderr=True)
+    played = list(
+        track(playing, "Simulating", runs, console=console, transient=True, disable=not console.is_terminal)
+    )
+
+    by_policy = {name: [each[name] for each in played] for name in policies}
+    summaries = {name: summarise([run.regret for run in its_runs]) for name, its_runs in by_policy.items()}
+    if as_json:
+        results = {name: summary._asdict() for name, summary in summaries.items()}
+        print(json.dumps({"scenario": scenario, "runs": runs, "seed": seed, "policies": results}))
+    else:
+        _print_table(summaries, runs)
+    if chart:
+        chart.draw(f"{scenario}, {runs} runs", by_policy)
+
+
+def _print_table(summaries: dict[str, "Summary"], runs: int) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    headings = (Column(text, justify="right") for text in ("Clicks lost", "Standard error", "Of textbook's"))
+    table = Table("Policy", *headings, box=box.SIMPLE_HEAD, caption=f"Mean of {runs} run{'s' * (runs > 1)}")
+    textbook = summaries["textbook"].regret if "textbook" in summaries else 0
+    for name, (regret, error) in summaries.items():
+        ratio = f"{regret / textbook:.2f}" if textbook else ""
+        table.add_row(name, f"{regret:.2%}", "" if error is None else f"{error:.2%}", ratio)
+    Console().print(table)
