@@ -95,11 +95,7 @@ class StatusReader:
             if one.offset < beginnings[at]
         )
         now = times.now()
-        problems += [
-            *_lag_problems(status, now),
-            *self._silent_clicks(cluster, ends, now),
-            *_tally_problems(status.events),
-        ]
+        problems += [*problems_in(status, now), *self._silent_clicks(cluster, ends, now)]
         return status
 
     def close(self) -> None:
@@ -119,6 +115,10 @@ class StatusReader:
                 f"no clicks in {', '.join(sorted(click_topics))} for {_SILENT // MINUTE} minutes, "
                 f"beside {impressions:,} impressions: check the click producers"
             )
+
+
+def problems_in(status: Status, now: int) -> list[str]:
+    return [*_lag_problems(status, now), *_tally_problems(status.events)]
 
 
 def _lag_problems(status: Status, now: int) -> Iterator[str]:

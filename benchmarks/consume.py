@@ -1,0 +1,73 @@
+"""`consume`, all stages together, on a backlog: beside a loop that only reads, and on other shapes of input."""
+
+import time
+
+from confluent_kafka import TopicPartition
+
+from benchmarks import event_streams, harness
+from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Sent, Shape
+from benchmarks.harness import Row
+from stream_bandit.kafka.clients import make_consumer
+from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.store.joins import read_states
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
+
+UNIT = "events per CPU-second"
+
+
+def consume_rate(deployment: Deployment, sent: Sent) -> tuple[float, dict[str, float]]:
+    """From the moment that it has partitions until all is counted; and the servers' CPU seconds meanwhile."""
+    with harness.server_cpu() as servers:
+        consumer = deployment.start("consume")
+        wait_until(lambda: "routing" in consumer.logs() or consumer.check_running(), 60, 0.005)
+        started = harness.cpu_seconds(consumer.pid)
+        wait_until(lambda: consumer.check_running() or tallied(deployment) >= sent.events, 900, 0.1)
+        spent = harness.cpu_seconds(consumer.pid) - started
+    tallies = deployment.status()["events"]
+    assert (tallies["impressions"], tallies["clicks"]) == (sent.impressions, sent.clicks), tallies
+    consumer.stop()
+    return sent.events / spent, servers
+
+
+def tallied(deployment: Deployment) -> int:
+    return sum(sum(state.tallies) for state in read_states(deployment.store).values())
+
+
+def read_rate(deployment: Deployment, sent: Sent) -> float:
+    """The same client and settings, doing nothing with the messages. The best of three batch sizes."""
+    partitions = partitions_of(Cluster(deployment.settings).topics(deployment.settings.source_topics))
+    rates = []
+    for at_once in (500, 2_000, 10_000):
+        reader = make_consumer(deployment.settings, "benchmark")
+        reader.assign([TopicPartition(*at, 0) for at in partitions])
+        started, count = time.process_time(), 0
+        while count < sent.events:
+            count += len(reader.consume(at_once, 0.1))
+        rates.append(sent.events / (time.process_time() - started))
+        reader.close()
+    return max(rates)
+
+
+def shape_rate(shape: Shape, count: int) -> float:
+    with harness.deployment() as deployment:
+        event_streams.prepare(deployment, shape)
+        return consume_rate(deployment, event_streams.fill(deployment, shape, count))[0]
+
+
+def run(quick: bool = False) -> list[Row]:
+    with harness.deployment() as deployment:
+        event_streams.prepare(deployment, HEADLINE)
+        sent = event_streams.fill(deployment, HEADLINE, 200_000 if quick else 5_000_000)
+        reading = read_rate(deployment, sent)
+        ours, servers = consume_rate(deployment, sent)
+    rows = [Row("Join and count", ours, UNIT, "A loop that only reads", reading, 0.45, **servers)]
+    for name, shape in OTHER_SHAPES.items():
+        target = 1 / 2 if name.startswith("1,000") else 1 / 3
+        rate = shape_rate(shape, 50_000 if quick else 1_000_000)
+        rows.append(Row(f"Join and count: {name}", rate, UNIT, "The headline input", ours, target))
+    return rows
+
+
+if __name__ == "__main__":
+    harness.main(run)

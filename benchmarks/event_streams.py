@@ -1,0 +1,129 @@
+"""Fills source topics with synthetic traffic of several shapes."""
+
+import json
+import random
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_bandit import times
+from stream_bandit.kafka.clients import make_producer
+from tests.support import traffic
+from tests.support.deployment import Deployment
+
+Event = dict[str, Any]
+# A click follows its impression by this many impressions, so that it finds it among the held rows.
+_CLICK_DISTANCE = 20_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    arms: int = 10
+    experiments: int = 1
+    segments: int = 0
+    click_rate: float = 0.02
+    bad_share: float = 0.0
+    partitions: int = 12
+    id_prefix: str = ""
+    extra_fields: Callable[[], Event] = dict
+    rewrite: Callable[[Event], Event] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+class Sent(NamedTuple):
+    events: int
+    impressions: int
+    clicks: int
+
+
+def prepare(deployment: Deployment, shape: Shape) -> None:
+    deployment.configure(**json.loads(json.dumps(shape.settings).replace("NAMESPACE", deployment.namespace)))
+    deployment.init(partitions=shape.partitions)
+    common = {
+        "arms": [f"arm-{arm}" for arm in range(shape.arms)],
+        "segment_by": ["site"] * bool(shape.segments),
+    }
+    traffic.apply(deployment, [{"name": f"banner-{number}", **common} for number in range(shape.experiments)])
+
+
+def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
+    """Endless: each event's kind, its id, and its message."""
+    rng, encode = random.Random(seed), msgspec.json.Encoder().encode
+    rewrite = shape.rewrite or (lambda event: event)
+    due: dict[int, str] = {}
+    for number in range(2**62):
+        name = shape.id_prefix + uuid.UUID(int=rng.getrandbits(128)).hex
+        if shape.bad_share and rng.random() < shape.bad_share:
+            yield "bad", name, encode({"impression_id": name, "arm": "arm-0"})
+            continue
+        event: Event = {
+            "impression_id": name,
+            "experiment": f"banner-{int(rng.random() * shape.experiments)}",
+            "arm": f"arm-{int(rng.random() * shape.arms)}",
+            **shape.extra_fields(),
+        }
+        if shape.segments:
+            event["context"] = {"site": f"site-{int(rng.random() * shape.segments)}"}
+        yield "impression", name, encode(rewrite(event))
+        if rng.random() < shape.click_rate:
+            due.setdefault(number + 1 + int(rng.random() * _CLICK_DISTANCE), name)
+        if clicked := due.pop(number, None):
+            yield "click", clicked, encode(rewrite({"impression_id": clicked, **shape.extra_fields()}))
+
+
+def fill(deployment: Deployment, shape: Shape, count: int) -> Sent:
+    """Keyed by impression id, to topics with equal partition counts, which is what the peers' joins need."""
+    tuning = {"linger.ms": 50, "queue.buffering.max.messages": 0, "partitioner": "murmur2"}
+    producer, settings = make_producer(deployment.settings, tuning), deployment.settings
+    impressions = (settings.impressions.topics or [settings.topic.impressions])[0]
+    topics = {
+        "impression": impressions,
+        "bad": impressions,
+        "click": (settings.clicks.topics or [settings.topic.clicks])[0],
+    }
+    sent = dict.fromkeys(topics, 0)
+    for number, (kind, name, message) in zip(range(1, count + 1), events(shape), strict=False):
+        producer.produce(topics[kind], message, name)
+        sent[kind] += 1
+        if number % 100_000 == 0:
+            producer.flush()
+    producer.flush()
+    return Sent(count, sent["impression"], sent["click"])
+
+
+def _nested(event: Event) -> Event:
+    kind = "imp" if "arm" in event else "click"
+    ad = {"campaign": event.get("experiment"), "creative": event.get("arm")}
+    return {"type": kind, "req": event["impression_id"], "slot": 1, "ad": ad}
+
+
+_MAPPED = {"topics": ["NAMESPACE.ad-events"], "fields": {"impression_id": ["req", "slot"]}}
+_PADDING = {f"unused_{number}": f"some text that nothing reads, number {number}" for number in range(36)}
+
+HEADLINE = Shape()
+OTHER_SHAPES = {
+    "forwarded decisions": Shape(extra_fields=lambda: {"propensity": 0.0731, "position": 0, "payload": None}),
+    "50% clicks": Shape(click_rate=0.5),
+    "200-character ids": Shape(id_prefix="x" * 168),
+    "RFC 3339 times": Shape(extra_fields=lambda: {"timestamp": times.format_time(times.now())}),
+    "2 KB events": Shape(extra_fields=lambda: _PADDING),
+    "10% bad messages": Shape(bad_share=0.1),
+    "64 partitions": Shape(partitions=64),
+    "1,000 arms": Shape(arms=1000),
+    "1,000 segments": Shape(segments=1000),
+    "1,000 experiments": Shape(experiments=1000),
+    "a mapped topic with nested fields": Shape(
+        rewrite=_nested,
+        settings={
+            "impressions": _MAPPED
+            | {
+                "where": {"type": "imp"},
+                "fields": _MAPPED["fields"] | {"experiment": "ad.campaign", "arm": "ad.creative"},
+            },
+            "clicks": _MAPPED | {"where": {"type": "click"}},
+        },
+    ),
+}

@@ -1,0 +1,185 @@
+"""`init`, `status`, the consumer's health, and moving data."""
+
+import json
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+from confluent_kafka import TopicPartition
+
+from stream_bandit import times
+from stream_bandit.consumer.metrics import REGISTRY
+from stream_bandit.counts import columns
+from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.kafka.clients import make_consumer
+from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.local.ports import free_port
+from stream_bandit.local.readiness import answers
+from stream_bandit.operations import status
+from stream_bandit.operations.topics import TopicPlan, create_topics
+from stream_bandit.store.installation import read_installation
+from stream_bandit.store.presence import Presence
+from tests.faults.harness import last_words
+from tests.support import traffic
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
+
+
+def shown(*names):
+    return [{"impression_id": name, "experiment": "banner", "arm": "a"} for name in names]
+
+
+@pytest.mark.parametrize(("start", "counted"), [("earliest", 3), ("latest", 1), ("between", 2)])
+def test_init_must_be_told_where_to_start_in_topics_that_hold_events(deployment, start, counted):
+    settings = deployment.settings
+    create_topics(settings, Cluster(settings), [TopicPlan(settings.topic.impressions, 2, {})])
+    deployment.send("impressions", shown(1))
+    between = times.now() + 1
+    wait_until(lambda: times.now() > between)
+    deployment.send("impressions", shown(2))
+    with pytest.raises(InvalidInput, match=f"--start: there are events in {settings.topic.impressions}"):
+        deployment.init(partitions=2)
+
+    traffic.prepare(deployment, start=times.format_time(between) if start == "between" else start)
+    installation = read_installation(deployment.store)
+    deployment.send("impressions", shown(3))
+    assert any("--start was not used" in note for note in deployment.init(start="latest"))
+    assert read_installation(deployment.store) == installation
+    deployment.start("consume")
+    assert deployment.drain()["events"]["impressions"] == counted
+
+
+def test_a_long_window_needs_a_longer_shuffle_retention(deployment):
+    deployment.init(partitions=1)
+    long = [{"name": "e", "arms": ["a"], "window": "30d"}]
+    with pytest.raises(InvalidInput, match="init --longest-window 30d"):
+        traffic.apply(deployment, long)
+    deployment.cli("init", "--longest-window", "30d")
+    traffic.apply(deployment, long)
+    assert read_installation(deployment.store).shuffle_retention == 32 * times.DAY
+
+
+def test_init_refuses_a_shuffle_topic_that_would_lose_rows(deployment):
+    settings = deployment.settings
+    create_topics(
+        settings, Cluster(settings), [TopicPlan(settings.topic.shuffle, 1, {"cleanup.policy": "compact"})]
+    )
+    with pytest.raises(BanditError, match=r"needs cleanup\.policy=delete"):
+        deployment.init(partitions=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        (
+            ["status", "--redis-url", "redis://:secret@127.0.0.1:{port}"],
+            1,
+            "Redis at 127.0.0.1:{port} is unavailable",
+        ),
+        (["init", "--kafka-bootstrap", "127.0.0.1:{port}"], 1, "Kafka at 127.0.0.1:{port} is unavailable"),
+        (["consume"], 1, "run `stream-bandit init`"),
+        (["init", "--start", "soon"], 2, "--start"),
+        (["status", "--namespace", "no spaces"], 2, "namespace"),
+    ],
+)
+def test_a_failure_is_one_line_that_names_its_cause(deployment, arguments, code, said):
+    port = free_port()
+    done = deployment.cli(*(argument.format(port=port) for argument in arguments), check=False)
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, said.format(port=port) in line, "secret" in line) == (code, True, False), line
+
+
+def test_status_names_what_is_wrong(deployment):
+    traffic.prepare(deployment, partitions=2)
+    deployment.send("impressions", shown(*range(1000)))
+    waiting = json.loads(deployment.cli("status", "--json").stdout)
+    assert waiting["lag"] == 1000
+    assert [problem[:10] for problem in waiting["problems"]] == ["no consume", "no clicks "]
+
+    deployment.start("consume")
+    deployment.send("clicks", [{"impression_id": 1}])
+    wait_until(lambda: deployment.drain()["consumers"])
+    assert re.search(r"impressions +1,000\n.*no problems", deployment.cli("status").stdout, re.S)
+
+
+@pytest.mark.parametrize(
+    ("behind", "events", "said"),
+    [
+        (1, {}, "t[0] is stuck 600 s behind"),
+        (8, {}, "run more consumers"),
+        (0, {"clicks": 80, "unmatched_clicks": 20}, "20% of clicks found no impression"),
+        (0, {"clicks": 80, "late_clicks": 20}, "20% of clicks came after the window"),
+    ],
+)
+def test_problems(behind, events, said):
+    now = times.now()
+    sources = [status.SourceStatus("t", n, 5, now - 10 * times.MINUTE * (n < behind)) for n in range(8)]
+    events = dict.fromkeys(["clicks", "late_clicks", "unmatched_clicks", "dead_letters"], 0) | events
+    read = status.Status(40, events, [Presence("one", [], [], [], [], 0, 0)], sources, 0, [])
+    [problem] = status.problems_in(read, now)
+    assert said in problem
+
+
+def test_health_metrics_logs_and_group_offsets(deployment):
+    traffic.prepare(deployment, partitions=2)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    consumer = deployment.start("consume", "--metrics-port", port)
+    deployment.send("impressions", shown(*range(40)))
+    wait_until(lambda: answers(f"{url}/readyz") and answers(f"{url}/healthz"))
+    wait_until(lambda: 'stream_bandit_events{tally="impressions"} 40.0' in httpx.get(f"{url}/metrics").text)
+    assert all(json.loads(line)["level"] for line in consumer.logs().splitlines())
+
+    tool, cluster = make_consumer(deployment.settings, "route"), Cluster(deployment.settings)
+    ends = cluster.ends(partitions_of(cluster.topics(deployment.settings.source_topics)))
+    wait_until(
+        lambda: (
+            [one.offset for one in tool.committed([TopicPartition(*at) for at in ends], 10)]
+            == [*ends.values()]
+        )
+    )
+
+
+def test_the_manual_lists_every_metric():
+    manual = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
+    names = [family.name for family in REGISTRY.collect() if family.name.startswith("stream_bandit_")]
+    assert names
+    assert [name for name in names if f"`{name.removeprefix('stream_bandit_')}" not in manual] == []
+
+
+def test_over_its_memory_limit_a_consumer_stops_and_nothing_is_lost(deployment):
+    traffic.prepare(deployment, partitions=2)
+    traffic.send(deployment, events := traffic.untidy_events(1000))
+    assert "memory_limit of 20 MiB" in last_words(
+        deployment.start("consume", env={"STREAM_BANDIT_MEMORY_LIMIT": "20MiB"})
+    )
+    deployment.start("consume")
+    traffic.assert_exact(deployment, events)
+
+
+def test_the_delta_stream_is_trimmed_as_checkpoints_pass(running):
+    events = []
+    for seed in range(12):
+        events += (more := traffic.untidy_events(5000, seed))
+        traffic.send(running, more)
+        running.drain()
+    traffic.assert_exact(running, events)
+    with running.store.client() as client:
+        written = int(client.get(running.store.key("deltas", "sequence")))
+        wait_until(lambda: client.xlen(running.store.key("deltas")) <= written // 2)
+
+
+def test_export_and_import_move_counts_once(running, servers, tmp_path):
+    traffic.send(running, traffic.untidy_events(3000))
+    running.drain()
+    file = tmp_path / "export.json"
+    running.cli("export", file)
+    with Deployment(*servers, tmp_path) as other:
+        other.init(partitions=2)
+        other.cli("import", file)
+        assert "nothing was imported" in other.cli("import", file, check=False).stderr
+        for column in (columns.IMPRESSIONS, columns.CLICKS, columns.TIME_OF_DAY):
+            assert traffic.counted(other, column) == traffic.counted(running, column) != {}
+
+        file.write_text('{"format": 2}')
+        assert "has format 2" in other.cli("import", file, check=False).stderr
