@@ -35,7 +35,8 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
 
 .venv/has-package: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --python .venv --constraints requirements.lock --editable .
+	@echo Installing the package into .venv
+	@$(INSTALL) --python .venv --constraints requirements.lock --editable .
 	@touch $@
 
 .venv/has-dev .venv/has-bench: .venv/has-%: .venv/has-package

@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -79,23 +79,28 @@ def java_home() -> Path:
 
 
 def kafka_jars() -> Path:
-    """The directory that holds Apache Kafka and all that it depends on."""
-    return cached(f"kafka-{KAFKA_VERSION}", _fetch_kafka)
+    return maven_jars(f"kafka-{KAFKA_VERSION}", [("org.apache.kafka", "kafka_2.13", KAFKA_VERSION)])
 
 
-def _fetch_kafka(directory: Path) -> None:
-    # Kafka leaves the choice of a logger to its distribution, so the pom has to add one.
-    artifacts = [("org.apache.kafka", "kafka_2.13", KAFKA_VERSION)] + [
+def maven_jars(name: str, artifacts: Sequence[tuple[str, str, str]]) -> Path:
+    """A directory with each (group, artifact, version), all that they depend on, and a logger.
+
+    Kafka's artifacts leave the choice of a logger to whoever runs them."""
+    logger = [
         ("org.apache.logging.log4j", f"log4j-{part}", _LOG4J_VERSION)
         for part in ("api", "core", "slf4j-impl")
     ]
+    return cached(name, functools.partial(_fetch_jars, [*artifacts, *logger]))
+
+
+def _fetch_jars(artifacts: Sequence[tuple[str, str, str]], directory: Path) -> None:
     dependencies = "".join(
         f"<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId>"
         f"<version>{version}</version></dependency>"
         for group, name, version in artifacts
     )
     (directory / "pom.xml").write_text(
-        "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>kafka</artifactId>"
+        "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>jars</artifactId>"
         f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
     )
     maven = shutil.which("mvn") or conda_program("mvn", "maven")
@@ -108,7 +113,7 @@ def _fetch_kafka(directory: Path) -> None:
     )
     if fetch.returncode:
         reason = (fetch.stdout + fetch.stderr).strip().partition("\n")[0]
-        raise BanditError(f"could not fetch Kafka {KAFKA_VERSION} from Maven Central: {reason}")
+        raise BanditError(f"could not fetch {directory.name} from Maven Central: {reason}")
 
 
 def _output(*command: str | Path) -> str:

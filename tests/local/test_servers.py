@@ -98,5 +98,5 @@ def test_kafka_that_cannot_be_fetched_says_why(empty_cache, tmp_path, monkeypatc
     maven.chmod(0o755)
     monkeypatch.setattr(programs, "java_home", lambda: tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(BanditError, match=r"could not fetch Kafka .* Unknown host"):
+    with pytest.raises(BanditError, match=r"could not fetch kafka-.* Unknown host"):
         programs.kafka_jars()

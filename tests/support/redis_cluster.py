@@ -1,4 +1,4 @@
-"""A Redis Cluster of three primaries."""
+"""A Redis Cluster of three primaries, with TLS and a password."""
 
 from contextlib import ExitStack
 
@@ -6,6 +6,7 @@ import redis
 
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.redis import RedisServer
+from tests.support.certificates import redis_tls
 from tests.support.waiting import wait_until
 
 _SLOTS = 16384
@@ -14,16 +15,17 @@ _SLOTS = 16384
 class RedisClusterGroup:
     """A context manager. `clients` holds a plain client for each of `nodes`."""
 
-    def __init__(self, directory, password):
-        config = {"cluster-enabled": "yes", "requirepass": password}
-        self.nodes = [
-            RedisServer(directory / f"node-{n}", config | {"cluster-port": free_port()}) for n in range(3)
-        ]
+    def __init__(self, directory, password, certificates):
+        self.nodes = [RedisServer(directory / f"node-{index}") for index in range(3)]
+        for node in self.nodes:
+            node.config |= redis_tls(certificates, node.port) | {"requirepass": password}
+            node.config |= {"cluster-enabled": "yes", "tls-cluster": "yes", "cluster-port": free_port()}
+        tls = f"ssl_ca_certs={certificates.authority}"
         self.clients = [
-            redis.Redis(HOST, node.port, password=password, protocol=2, decode_responses=True)
+            redis.from_url(f"rediss://:{password}@{node.address}?{tls}", protocol=2, decode_responses=True)
             for node in self.nodes
         ]
-        self.url = f"redis+cluster://:{password}@{','.join(node.address for node in self.nodes)}"
+        self.url = f"rediss+cluster://:{password}@{','.join(node.address for node in self.nodes)}?{tls}"
 
     def __enter__(self):
         with ExitStack() as stack:

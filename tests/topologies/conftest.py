@@ -13,8 +13,8 @@ def certificates(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with RedisClusterGroup(tmp_path_factory.mktemp("cluster"), SECRET) as group:
+def cluster(tmp_path_factory, certificates):
+    with RedisClusterGroup(tmp_path_factory.mktemp("cluster"), SECRET, certificates) as group:
         yield group
 
 

@@ -5,7 +5,7 @@ import httpx
 from tests.support.waiting import wait_until
 
 SECRET = "s3cret-hunter2"
-EXPERIMENT = {"name": "banner", "arms": ["blue", "red"]}
+EXPERIMENTS = ["banner", "sidebar"]
 
 
 def assert_no_secret(text):
@@ -16,19 +16,19 @@ def assert_no_secret(text):
 def start_loop(deployment):
     """Returns the service's URL."""
     deployment.init()
-    deployment.apply([EXPERIMENT])
+    deployment.apply([{"name": name, "arms": ["blue", "red"]} for name in EXPERIMENTS])
     deployment.start("consume")
     return deployment.serve()
 
 
-def check_loop(deployment, url):
+def check_loop(deployment, url, experiment="banner"):
     """Shows ads, has every red one clicked twice, and checks the counts and that the service learns."""
 
     def post(path, body):
         return httpx.post(f"{url}/v1/{path}", json=body, timeout=30).raise_for_status().json()
 
     def decide():
-        return post("decide", {"experiment": "banner", "count": 400})["decisions"]
+        return post("decide", {"experiment": experiment, "count": 400})["decisions"]
 
     before = deployment.drain()["events"]
     shown = decide()
@@ -40,8 +40,9 @@ def check_loop(deployment, url):
     after = deployment.drain()["events"]
     added = {tally: after[tally] - before[tally] for tally in after if after[tally] != before[tally]}
     assert added == {"impressions": 400, "clicks": len(clicks), "duplicates": len(clicks), "dead_letters": 1}
-    report = httpx.get(f"{url}/v1/experiments/banner/report", timeout=30).raise_for_status().json()
-    assert {arm["arm"]: arm["clicks"] for arm in report["arms"]} == {"blue": 0, "red": after["clicks"]}
+    assert after["impressions"] == 400 * (EXPERIMENTS.index(experiment) + 1)
+    report = httpx.get(f"{url}/v1/experiments/{experiment}/report", timeout=30).raise_for_status().json()
+    assert {arm["arm"]: arm["clicks"] for arm in report["arms"]} == {"blue": 0, "red": len(clicks)}
     wait_until(lambda: sum(each["arm"] == "red" for each in decide()) > 360)
     for process in deployment.processes:
         assert process.running
