@@ -61,7 +61,7 @@ class Allocation(Split, kw_only=True):
     holdout: AllocatedHoldout | None
     segment_by: list[str]
     segments: dict[str, Split]
-    snapshot: Snapshot
+    snapshot: Snapshot | None = None
 
 
 class _Versioned(Struct):
@@ -86,7 +86,7 @@ def build_allocation(
 
     def split(segment: str) -> Split:
         if not names:
-            return Split({}, [])
+            return Split({}, [[]])
         table = Table(names, posterior.scores(experiment, names, segment, rows, rng))
         shares = Lottery(table, usable, mixture).propensities[0].tolist() if usable else []
         rankings = table.rankings(table.columns_of(names), len(names))

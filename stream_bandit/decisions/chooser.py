@@ -1,13 +1,15 @@
 """Makes the decisions of one experiment, from its newest posterior."""
 
+import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from stream_bandit import limits
 from stream_bandit.decisions.budget import FEWEST_ROWS, DrawBudget
-from stream_bandit.decisions.identity import eligible_digest, unit_fraction
-from stream_bandit.decisions.lottery import Lottery
+from stream_bandit.decisions.identity import eligible_digest, new_ids, unit_fraction
+from stream_bandit.decisions.lottery import Lottery, draw_once
 from stream_bandit.decisions.mixture import mixture_of
 from stream_bandit.decisions.requests import NoUsableArm, arm_names, declared_context
 from stream_bandit.decisions.shapes import Context, Decision
@@ -25,12 +27,14 @@ _REVIEW_EVERY = 10
 _STALE_AT_MOST = SECOND
 _IDLE_AFTER = 10 * SECOND
 _USES_PER_ROW = 16
+# A stock costs about as much as this many single draws.
+_SIGHTINGS_TO_STOCK = 8
 # Bounds the memory of a deck's stocks: the arms in their lists, and a charge for each one's own parts.
 _DECK_WEIGHT = 100_000
 _STOCK_WEIGHT = 50
 
 # The eligible arms as requested, the slots, and whether the unit is in the holdout.
-_Kind = tuple[tuple[str | int, ...] | None, int, bool | None]
+_Kind = tuple[Sequence[Any] | None, int, bool | None]
 
 
 class _Deck:
@@ -43,6 +47,7 @@ class _Deck:
         self.live_until = live_until
         self.table: Table | None = None
         self.stocks: dict[_Kind, Stock] = {}
+        self.sightings: dict[_Kind, int] = {}
         self.weight = 0
         self.uses = 0
 
@@ -59,6 +64,7 @@ class Chooser:
         self._segment_by = experiment.segment_by
         self._budget = budget
         self._rng = rng
+        self._random = random.Random(rng.bytes(16)).random
         self._decks: dict[str, _Deck] = {}
         # With `arms: auto`, the arms that requests have named lately.
         self._named: set[str] = set()
@@ -87,17 +93,22 @@ class Chooser:
             if segment not in self._seen_segments:
                 segment = UNSEEN_SEGMENT
         deck = self._decks.get(segment)
-        if deck is None or not 0 <= now - deck.reviewed_at < _REVIEW_EVERY:
+        if deck is None or not 0 <= now - deck.reviewed_at < _REVIEW_EVERY or now >= deck.live_until:
             deck = self._review(segment, now)
-        kind = (
-            None if arms is None else tuple(arms),
-            slots,
-            None if unit is None else self._is_in_holdout(unit),
-        )
-        stock = deck.stocks.get(kind) or self._new_stock(deck, kind, now)
+        in_holdout = None if unit is None else self._is_in_holdout(unit)
+        try:
+            # A string would pass for a list of its letters.
+            kind = (arms if arms is None or type(arms) is str else tuple(arms), slots, in_holdout)
+            stock = deck.stocks.get(kind)
+        except TypeError:
+            raise InvalidInput("arms: expected a list of names") from None
         deck.uses += count
-        ready = next(stock.ready, None) if count == slots == 1 else None
-        decisions = stock.take(count) if ready is None else [ready]
+        if stock is None:
+            decisions = self._decide_unstocked(deck, kind, count, now)
+        elif count == slots == 1 and (ready := next(stock.ready, None)):
+            decisions = [ready]
+        else:
+            decisions = stock.take(count)
         if self._segment_by:
             for decision in decisions:
                 decision.context = context
@@ -131,24 +142,43 @@ class Chooser:
         # Redrawing a worn table comes second to following a new posterior.
         return deck.uses < _USES_PER_ROW * deck.table.rows or (may_wait and self._budget.share_left(now) < 1)
 
-    def _new_stock(self, deck: _Deck, kind: _Kind, now: int) -> Stock:
+    def _decide_unstocked(self, deck: _Deck, kind: _Kind, count: int, now: int) -> list[Decision]:
         requested, slots, in_holdout = kind
         experiment = self.experiment
         if slots > 1 and experiment.sticky:
             raise InvalidInput("slots: a sticky experiment fills one slot")
+        table, arms, digest = self._eligible(deck, requested, now)
+        mixture = mixture_of(experiment, arms)
+        if deck.weight > _DECK_WEIGHT:
+            deck.stocks, deck.sightings, deck.weight = {}, {}, 0
+        deck.weight += len(requested or arms)
+        deck.sightings[kind] = sightings = deck.sightings.get(kind, 0) + 1
+        if count == slots == 1 and sightings < _SIGHTINGS_TO_STOCK:
+            arm, propensity, is_held = draw_once(table, arms, mixture, in_holdout, self._random)
+            payload = self.payloads.get(arm)
+            return [Decision(new_ids(1)[0], experiment.name, arm, propensity, 0, payload, is_held, digest)]
+        lottery = Lottery(table, arms, mixture, slots)
+        deck.weight += _STOCK_WEIGHT + (slots > 1) * (table.rows + len(arms)) * lottery.slots // 8
+        stock = deck.stocks[kind] = Stock(
+            experiment.name, lottery, self.payloads, digest, in_holdout, self._rng
+        )
+        return stock.take(count)
+
+    def _eligible(
+        self, deck: _Deck, requested: Sequence[Any] | None, now: int
+    ) -> tuple[Table, Sequence[str], str | None]:
+        """The arms that can be served, a table that holds them, and the request's digest."""
+        experiment, table = self.experiment, deck.table
+        if table and requested is None and not experiment.auto_arms:
+            return table, table.arms, None
+        # A table holds only usable arms, so a list of its arms needs no other check.
+        if table and type(requested) is tuple and 0 < len(table.columns.keys() & requested) == len(requested):
+            return table, requested, eligible_digest(requested)
         names = None if requested is None else arm_names(requested)
         arms = experiment.live_arms(now) if names is None else experiment.usable_arms(names, now)
         if not arms:
             raise NoUsableArm(experiment, names)
-        table = self._table_for(deck, arms, now)
-        lottery = Lottery(table, arms, mixture_of(experiment, arms), slots)
-        digest = None if names is None else eligible_digest(names)
-        stock = Stock(experiment.name, lottery, self.payloads, digest, in_holdout, self._rng)
-        deck.weight += len(names or arms) * lottery.slots + _STOCK_WEIGHT + (slots > 1) * table.rows
-        if deck.weight > _DECK_WEIGHT:
-            deck.stocks, deck.weight = {}, 0
-        deck.stocks[kind] = stock
-        return stock
+        return self._table_for(deck, arms, now), arms, None if names is None else eligible_digest(names)
 
     def _table_for(self, deck: _Deck, arms: list[str], now: int) -> Table:
         """Scores from two tables cannot be compared, so a newly named arm needs a whole new one."""

@@ -1,6 +1,6 @@
 """The chances that a table and a mixture give each eligible arm, and draws that follow them exactly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +96,31 @@ class Lottery:
         chances = np.bincount(cells, stays.ravel(), arms * slots).reshape(slots, arms).astype(np.float64)
         chances[1:] += np.bincount(cells, drops.ravel(), arms * slots).reshape(slots, arms)[:-1]
         return chances
+
+
+def draw_once(
+    table: Table, arms: Sequence[str], mixture: Mixture, in_holdout: bool | None, random: Callable[[], float]
+) -> tuple[str, float, bool]:
+    """One draw for the top slot, with its propensity and whether it is a holdout. The chances are a Lottery's,
+    without the cost of making one: only the drawn arm's is worked out."""
+    holdout_arm, holdout, min_shares, floor, policy = mixture
+    columns = table.columns_of(arms)
+    is_held = holdout_arm is not None and (random() < holdout if in_holdout is None else in_holdout)
+    if holdout_arm is not None and is_held:
+        arm = arms[holdout_arm]
+    elif (lot := random() * (1 - holdout) - policy) < 0:
+        arm = table.arms[table.winner(int(random() * table.rows), columns)]
+    else:
+        arm = arms[int(random() * len(arms))]
+        for index, share in min_shares.items():
+            if (lot := lot - share) < 0:
+                arm = arms[index]
+                break
+    chance = table.wins_of(table.columns[arm], columns) * (policy / table.rows) + floor / len(arms)
+    if holdout or min_shares:
+        index = arms.index(arm)
+        chance += min_shares.get(index, 0.0) + holdout * (index == holdout_arm)
+    return arm, min(chance, 1.0), is_held
 
 
 def _pick(weights: Floats, count: int, rng: np.random.Generator) -> Ints:

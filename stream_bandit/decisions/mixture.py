@@ -1,6 +1,7 @@
 """How traffic is split between the four ways to choose among a list of eligible arms."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from stream_bandit.experiments.definition import Experiment
@@ -18,6 +19,8 @@ class Mixture(NamedTuple):
 
 def mixture_of(experiment: Experiment, arms: Sequence[str]) -> Mixture:
     """The share of a holdout or `min_share` arm that is not eligible goes to the policy."""
+    if not experiment.holdout and not experiment.min_shares:
+        return _plain_mixture(floor_of(experiment))
     holdout_arm, holdout = None, 0.0
     if experiment.holdout and experiment.holdout.share and experiment.holdout.arm in arms:
         holdout_arm, holdout = arms.index(experiment.holdout.arm), experiment.holdout.share
@@ -32,3 +35,8 @@ def mixture_of(experiment: Experiment, arms: Sequence[str]) -> Mixture:
 def floor_of(experiment: Experiment) -> float:
     """The uniform policy is all floor, since a table of draws would only come close to even shares."""
     return 1.0 if experiment.policy == "uniform" else experiment.floor
+
+
+@lru_cache
+def _plain_mixture(floor: float) -> Mixture:
+    return Mixture(None, 0.0, {}, floor, 1 - floor)

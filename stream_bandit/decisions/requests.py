@@ -7,7 +7,7 @@ import msgspec
 
 from stream_bandit import limits
 from stream_bandit.decisions.mismatch import describe_mismatch
-from stream_bandit.decisions.shapes import Arms, Context
+from stream_bandit.decisions.shapes import Context, DecideRequest
 from stream_bandit.errors import InvalidInput
 from stream_bandit.experiments.changes import quoted
 from stream_bandit.experiments.definition import Experiment
@@ -28,10 +28,10 @@ class NoUsableArm(InvalidInput):
 def arm_names(arms: Sequence[object]) -> list[str]:
     """Integers become text. Raises InvalidInput."""
     try:
-        checked = msgspec.convert(arms, Arms)
+        checked = msgspec.convert({"experiment": 0, "arms": arms}, DecideRequest).arms
     except msgspec.ValidationError as error:
-        raise InvalidInput(describe_mismatch(error, "arms")) from None
-    return list(map(str, checked))
+        raise InvalidInput(describe_mismatch(error)) from None
+    return list(map(str, checked or ()))
 
 
 def declared_context(fields: Sequence[str], context: Context | None) -> Context | None:

@@ -10,6 +10,7 @@ from stream_bandit.decisions.identity import new_ids
 from stream_bandit.decisions.lottery import Lottery
 from stream_bandit.decisions.shapes import Decision
 
+_SMALLEST_BLOCK = 16
 _LARGEST_BLOCK = 512
 
 
@@ -41,8 +42,8 @@ class Stock:
         slots = self.lottery.slots
         taken = list(islice(self.ready, count * slots))
         if missing := count - len(taken) // slots:
-            # Blocks grow with use, so a request that comes once pays for no spares.
-            spares = min(4 * self.drawn, _LARGEST_BLOCK // slots)
+            # Blocks grow with use, since spares are lost when the table is redrawn.
+            spares = min(_SMALLEST_BLOCK + 4 * self.drawn, _LARGEST_BLOCK // slots)
             block = iter(self._draw(missing + spares))
             taken += islice(block, missing * slots)
             self.ready = block

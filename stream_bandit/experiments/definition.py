@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, m
 from pydantic_core import to_json
 
 from stream_bandit import limits
-from stream_bandit.times import MINUTE, Duration, Time
+from stream_bandit.times import MINUTE, Duration, Time, format_duration
 
 DEFAULT_WINDOW = 30 * MINUTE
 DEFAULT_FLOOR = 0.01
@@ -20,8 +20,14 @@ def _integer_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), BeforeValidator(_integer_as_text)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_boolean)]
 
 
 class Definition(BaseModel):
@@ -33,7 +39,9 @@ class Definition(BaseModel):
 class Arm(Definition):
     name: Name
     payload: JsonValue = None
-    value: float | None = Field(None, ge=0, description="What one click on this arm is worth.")
+    value: float | None = Field(
+        None, ge=0, le=limits.REWARD_VALUE, description="What one click on this arm is worth."
+    )
     paused: bool = False
     start: Time | None = None
     end: Time | None = None
@@ -83,9 +91,11 @@ class Experiment(Definition):
     arms: Annotated[tuple[Arm, ...], Field(max_length=limits.ARMS)]
     auto_arms: bool = Field(False, description="Serve any arm that a request names; `arms: auto` for short.")
     reward: Literal["click", "revenue", "count", "outcome"] = "click"
-    outcomes: dict[Name, Annotated[float, Field(ge=0)]] = Field({}, max_length=limits.OUTCOMES)
+    outcomes: dict[Name, Annotated[float, Field(ge=0, le=limits.REWARD_VALUE)]] = Field(
+        {}, max_length=limits.OUTCOMES
+    )
     policy: Literal["thompson", "textbook", "ucb", "epsilon-greedy", "uniform"] = "thompson"
-    window: Duration = Field(DEFAULT_WINDOW, gt=0, le=limits.WINDOW)
+    window: Duration = DEFAULT_WINDOW
     prior: Prior | None = None
     temperature: float | None = Field(None, gt=0)
     half_life: Duration | None = Field(None, gt=0)
@@ -93,7 +103,7 @@ class Experiment(Definition):
     floor: Share = DEFAULT_FLOOR
     segment_by: tuple[Name, ...] = Field((), max_length=limits.SEGMENT_FIELDS)
     holdout: Holdout | None = None
-    sticky: Duration | None = Field(None, gt=0)
+    sticky: Duration | None = None
     frozen: bool = False
     excluded: tuple[Period, ...] = ()
 
@@ -102,10 +112,12 @@ class Experiment(Definition):
     def _expand_auto(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and fields.get("arms") == "auto":
             return {**fields, "arms": (), "auto_arms": True}
+        if isinstance(fields, dict) and not isinstance(fields.get("arms", ()), list | tuple):
+            raise ValueError("arms: expected a list, such as [blue, green], or `auto`")
         return fields
 
     @model_validator(mode="after")
-    def _check_arms(self) -> Self:
+    def _check_fields(self) -> Self:
         if not self.arms and not self.auto_arms:
             raise ValueError("arms: list at least one arm, or use `arms: auto`")
         for name, times in Counter(arm.name for arm in self.arms).items():
@@ -113,6 +125,11 @@ class Experiment(Definition):
                 raise ValueError(f"arms: {name!r} is listed {times} times")
         if len(to_json([arm.payload for arm in self.arms])) > limits.ALL_PAYLOADS_BYTES:
             raise ValueError(f"arms: the payloads must total at most {limits.ALL_PAYLOADS_BYTES} bytes")
+        for field, longest in (("window", limits.WINDOW), ("sticky", limits.STICKY)):
+            if (duration := getattr(self, field)) is not None and not 0 < duration <= longest:
+                raise ValueError(f"{field}: must be above 0 and at most {format_duration(longest)}")
+        if len(set(self.segment_by)) < len(self.segment_by):
+            raise ValueError("segment_by: a field is listed twice")
         if bool(self.outcomes) != (self.reward == "outcome"):
             raise ValueError("outcomes: `reward: outcome` needs them, and other rewards take none")
         return self

@@ -73,7 +73,7 @@ def test_bad_changes_name_their_field(http):
 
 
 @pytest.mark.parametrize(
-    "name", ["a/b", "x/report", "x/arms/y", "<b>&\"'", "広告 🎈", "50%25 ?#", "a\nb", "{x}:*"]
+    "name", ["a/b", "x/report", "x/arms/y", "<b>&\"'", "広告 🎈", "50%25 ?#", "a\tb", "{x}:*"]
 )
 def test_names_may_hold_any_text(http, name):
     create(http, name, arms=["plain"])

@@ -1,0 +1,3 @@
+module localdecider
+
+go 1.22

@@ -1,0 +1,65 @@
+"""Works out what the serving code makes of an allocation. `python -m tests.examples.vectors` writes the answers
+into the vectors, and the schema."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from stream_bandit.decisions.allocation import Allocation
+from stream_bandit.decisions.identity import eligible_digest, unit_fraction
+from stream_bandit.decisions.lottery import Lottery
+from stream_bandit.decisions.mixture import mixture_of
+from stream_bandit.decisions.table import Table
+from stream_bandit.experiments.changes import parse_experiment, with_fields
+from stream_bandit.times import format_time
+
+DOCS = Path(__file__).parents[2] / "docs"
+VECTORS, SCHEMA = DOCS / "allocation-vectors.json", DOCS / "allocation.schema.json"
+
+
+def schema():
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Allocation)}
+
+
+def expected_of(allocation, request):
+    arms = [
+        arm | {edge: arm[edge] and format_time(arm[edge]) for edge in ("start", "end")}
+        for arm in allocation["arms"]
+    ]
+    shared = {field: allocation[field] for field in ("auto_arms", "floor", "holdout", "segment_by")}
+    experiment = parse_experiment({"name": allocation["experiment"], "arms": arms, **shared})
+    ranked, requested = list(experiment.arms_by_name), request.get("arms")
+    usable = experiment.usable_arms(requested or ranked, request["now"])
+    segment = experiment.segment_of(request.get("context"))
+    rankings = np.array(allocation["segments"].get(segment, allocation)["rankings"])
+    scores = -rankings.argsort().astype(float)
+    if unranked := [arm for arm in usable if arm not in ranked]:
+        experiment = with_fields(experiment, policy="uniform")
+        scores = np.hstack([scores, np.tile(-len(ranked) - np.arange(len(unranked)), (len(scores), 1))])
+    table, mixture = Table(ranked + unranked, scores), mixture_of(experiment, usable)
+    chances = (
+        Lottery(table, usable, mixture, request.get("slots", 1)).propensities.round(12).tolist()
+        if usable
+        else []
+    )
+    unit = request.get("unit")
+    return {
+        "segment": segment,
+        "eligible_digest": requested and eligible_digest(requested),
+        "in_holdout": unit and unit_fraction(experiment.name, unit) < mixture.holdout,
+        "propensities": [dict(zip(usable, row, strict=True)) for row in chances],
+    }
+
+
+if __name__ == "__main__":
+    vectors = json.loads(VECTORS.read_text())
+    allocations = [f'  "{name}": {json.dumps(one)}' for name, one in vectors["allocations"].items()]
+    cases = [
+        case | expected_of(vectors["allocations"][case["allocation"]], case["request"])
+        for case in vectors["cases"]
+    ]
+    lines = ",\n".join(allocations), ",\n".join(f"  {json.dumps(case)}" for case in cases)
+    VECTORS.write_text('{{"allocations": {{\n{}\n}},\n"cases": [\n{}\n]}}\n'.format(*lines))
+    SCHEMA.write_text(json.dumps(schema(), indent=2) + "\n")

@@ -1,0 +1,157 @@
+import asyncio
+import gc
+import json
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stream_bandit import BanditError, Decider, InvalidInput, NoUsableArm, Unavailable, UnknownExperiment
+from stream_bandit.experiments.changes import with_arm
+from stream_bandit.local.redis import RedisServer
+from stream_bandit.operations.apply import update_experiment
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.versioned import VersionedHash
+from tests.decisions.given import posterior_after
+from tests.service.calls import records
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
+
+EXPERIMENTS = [{"name": "ads", "arms": list("abcd")}, {"name": "sticky", "arms": ["a"], "sticky": "1d"}]
+
+
+def open_decider(deployment):
+    deployment.init()
+    deployment.apply(EXPERIMENTS)
+    return Decider(redis_url=deployment.settings.redis_url.get_secret_value(), namespace=deployment.namespace)
+
+
+@pytest.fixture
+def decider(deployment):
+    with open_decider(deployment) as opened:
+        yield opened
+
+
+def served(decider):
+    return Counter(one.arm for one in decider.decide_many("ads", 500))
+
+
+def teach(deployment, clicks):
+    stored = read_experiment(deployment.store, "ads")
+    write_posteriors(deployment.store, {stored.generation: posterior_after(stored.definition, clicks)})
+
+
+def pause(deployment, arm):
+    update_experiment(deployment.store, "ads", lambda one: with_arm(one, arm, {"paused": True}))
+
+
+def test_it_follows_posteriors_and_pauses(deployment, decider):
+    teach(deployment, {"a": 200, "b": 90, "c": 1, "d": 1})
+    wait_until(lambda: served(decider)["a"] > 470, 10)
+    pause(deployment, "a")
+    wait_until(lambda: "a" not in served(decider), 10)
+    assert served(decider)["b"] > 470
+    assert [one.position for one in decider.decide_many("ads", 2, slots=2)] == [0, 1, 0, 1]
+
+
+def test_a_pause_gets_through_even_if_a_posterior_cannot_be_read(deployment, decider):
+    VersionedHash(deployment.store, "posteriors").write({"other": ("v", b"damaged")})
+    pause(deployment, "a")
+    wait_until(lambda: "a" not in served(decider), 10)
+    wait_until(lambda: decider.snapshot_age > 0.3, 10)
+
+
+def test_mistakes_name_their_field(decider):
+    for error, field, call in [
+        (UnknownExperiment, "experiment", lambda: decider.decide("missing")),
+        (NoUsableArm, "arms", lambda: decider.decide("ads", ["z"])),
+        (InvalidInput, "arms", lambda: decider.decide("ads", [])),
+        (InvalidInput, "count", lambda: decider.decide_many("ads", 0)),
+        (InvalidInput, "count", lambda: decider.decide_many("ads", 10_000, slots=2)),
+        (InvalidInput, "unit", lambda: decider.decide("sticky", unit="u")),
+    ]:
+        with pytest.raises(error, match=f"^{field}: "):
+            call()
+    decider.close()
+    with pytest.raises(BanditError, match="closed"):
+        decider.decide("ads")
+
+
+def test_threads_and_tasks_never_get_the_same_decision(decider):
+    def slates():
+        return [
+            one for _ in range(1500) for one in (decider.decide("ads"), *decider.decide_many("ads", slots=2))
+        ]
+
+    async def task():
+        return [decider.decide("ads") for _ in range(100)]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            batches = [future.result() for future in [pool.submit(slates) for _ in range(6)]]
+    finally:
+        sys.setswitchinterval(interval)
+    assert all([one.position for one in batch] == [0, 0, 1] * 1500 for batch in batches)
+    assert len({one.impression_id for batch in (*batches, asyncio.run(task())) for one in batch}) == 27_100
+
+
+FORKING = """
+import json, os, sys, time
+from stream_bandit import Decider, Publisher
+
+with Decider() as decider, Publisher() as publisher:
+    def show(count):
+        decisions = [decider.decide("ads") for _ in range(count)]
+        for decision in decisions:
+            publisher.impression(decision)
+        return "".join(decision.arm for decision in decisions)
+
+    show(40)
+    for _ in range(2):
+        if os.fork() == 0:
+            arms = show(40)
+            time.sleep(0.5)
+            os.write(1, f"{json.dumps([arms, decider.snapshot_age])}\\n".encode())
+            sys.exit()
+    assert [os.wait()[1], os.wait()[1]] == [0, 0]
+    print(json.dumps([show(40), decider.snapshot_age]))
+"""
+
+
+def test_forked_children_share_no_ids_draws_or_connections(deployment, decider):
+    done = subprocess.run(
+        [sys.executable, "-c", FORKING], env=deployment.env, capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    arms, ages = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
+    assert len(set(arms)) == 3
+    assert min(ages[:2]) < 0.5, "the children do not refresh"
+    ids = [one["impression_id"] for one in records(deployment, "impressions")]
+    assert len(ids) == len(set(ids)) == 160
+
+
+def test_it_outlives_redis_and_leaves_no_thread(servers, tmp_path):
+    before = set(threading.enumerate())
+    with (
+        RedisServer(tmp_path / "redis") as redis,
+        Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as own,
+    ):
+        decider = open_decider(own)
+        teach(own, {"a": 200, "b": 1, "c": 1, "d": 1})
+        wait_until(lambda kept=decider: served(kept)["a"] > 470, 10)
+        redis.kill()
+        wait_until(lambda kept=decider: kept.snapshot_age > 0.3, 10)
+        assert served(decider)["a"] > 470
+        with pytest.raises(Unavailable, match=redis.address):
+            Decider(redis.url)
+    del decider
+    gc.collect()
+    wait_until(
+        lambda: not [one for one in set(threading.enumerate()) - before if "snapshots" in one.name], 10
+    )

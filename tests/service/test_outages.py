@@ -1,0 +1,128 @@
+"""The service keeps answering whatever happens to Redis and Kafka, and recovers unaided."""
+
+import signal
+from collections import Counter
+
+import httpx
+import pytest
+
+from stream_bandit import limits
+from stream_bandit.consumer.allocations import AllocationPublisher
+from stream_bandit.local.kafka import KafkaCluster
+from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.readiness import answers
+from stream_bandit.local.redis import RedisServer
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.posteriors import write_posteriors
+from tests.decisions.given import posterior_after
+from tests.service.calls import decide, metric, path_of, records, refusal
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis", {"appendonly": "yes"}) as server:
+        yield server
+
+
+def install(deployment):
+    """An experiment that `b` is winning, in Redis and in the allocations topic."""
+    deployment.init()
+    deployment.apply([{"name": "ads", "arms": ["a", "b"], "sticky": "1d"}])
+    stored = read_experiment(deployment.store, "ads")
+    posterior = posterior_after(stored.definition, {"a": 5, "b": 200})
+    write_posteriors(deployment.store, {stored.generation: posterior})
+    allocations = AllocationPublisher(deployment.settings, deployment.store)
+    allocations.offer(stored, posterior)
+    wait_until(lambda: allocations.tick() or records(deployment, "allocations"), 20)
+
+
+def serves_the_winner(http):
+    return Counter(one["arm"] for one in decide(http, "ads", count=300))["b"] > 280
+
+
+def is_stale(http):
+    return metric(http, "snapshot_age_seconds")[0] > 0.6
+
+
+def test_redis_stalled_killed_and_wiped(servers, redis, tmp_path):
+    with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
+        install(deployment)
+        # Shorter than the service's own wait for Redis, so an answer that waited for it would fail here.
+        with httpx.Client(base_url=deployment.serve(), timeout=1.8) as http:
+            decide(http, "ads", unit="u", arms=["a"])
+            redis.process.signal(signal.SIGSTOP)
+            try:
+                assert all("repeat" not in decide(http, "ads", unit="u")[0] for _ in range(30))
+                wait_until(lambda: is_stale(http), 10)
+            finally:
+                redis.process.signal(signal.SIGCONT)
+            assert metric(http, "sticky_unchecked_total") == [30]
+            assert (
+                wait_until(lambda: (one := decide(http, "ads", unit="u")[0]).get("repeat") and one, 10)["arm"]
+                == "a"
+            )
+
+            redis.kill()
+            wait_until(lambda: is_stale(http), 10)
+            assert serves_the_winner(http) and decide(http, "ads", unit="v")
+            assert http.get("/readyz").status_code == 200
+            assert refusal(http.patch(path_of("ads", "a"), json={}))[0] == 503
+            redis.start()
+            wait_until(lambda: not is_stale(http), 10)
+
+            with deployment.store.client() as client:
+                client.flushall()
+            wait_until(lambda: is_stale(http), 10)
+            assert serves_the_winner(http)
+        assert "Traceback" not in deployment.logs()
+
+
+def test_a_service_starts_from_the_allocations_topic_and_then_follows_redis(servers, redis, tmp_path):
+    with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
+        install(deployment)
+        deployment.apply([{"name": "ads", "arms": ["c"]}])
+        redis.stop()
+        with httpx.Client(base_url=deployment.serve()) as http:
+            assert serves_the_winner(http)
+            redis.start()
+            wait_until(lambda: decide(http, "ads")[0]["arm"] == "c", 10)
+
+
+def test_with_nothing_to_start_from_it_is_alive_but_not_ready(tmp_path):
+    nowhere, port = f"{HOST}:{free_port()}", free_port()
+    deployment = Deployment(nowhere, f"redis://:hunter2@{nowhere}", tmp_path)
+    with (
+        deployment.start("serve", "--port", port) as service,
+        httpx.Client(base_url=f"http://{HOST}:{port}") as http,
+    ):
+        service.wait_ready(lambda: answers(f"http://{HOST}:{port}/healthz"))
+        wait_until(lambda: nowhere in http.get("/readyz").text, 10)
+        unready = http.post("/v1/decide", json={"experiment": "ads"})
+        assert refusal(unready)[0] == refusal(http.get("/readyz"))[0] == 503
+        assert "hunter2" not in unready.text + service.logs()
+
+
+def test_kafka_down_and_then_redis_too(redis, tmp_path):
+    with (
+        KafkaCluster(tmp_path / "kafka") as kafka,
+        Deployment(kafka.bootstrap, redis.url, tmp_path) as deployment,
+    ):
+        install(deployment)
+        with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
+            kafka.kill()
+            redis.kill()
+            for _ in range(limits.QUEUED_DECISIONS // 10_000 + 1):
+                assert http.post("/v1/decide", json={"experiment": "ads", "count": 10_000}).status_code == 200
+            wait_until(lambda: metric(http, "decisions_unpublished_total") == [10_000], 10)
+            wait_until(lambda: metric(http, "decisions_queued") == [limits.QUEUED_DECISIONS], 10)
+            assert serves_the_winner(http)
+            assert refusal(http.post("/v1/clicks", json={"impression_id": 1}))[0] == 503
+
+            kafka.start()
+            redis.start()
+            wait_until(lambda: metric(http, "decisions_queued") == [0], 60)
+            assert metric(http, "decisions_unpublished_total") == [10_300]
+            wait_until(lambda: http.post("/v1/clicks", json={"impression_id": 2}).status_code == 202, 30)
+            assert not is_stale(http)
