@@ -53,6 +53,9 @@ SCENARIOS = {
         2, 0.2, swing=0.6, comings="replaced"
     ),
     "2 identical arms, one part-time, daily swings": Scenario(2, 0.2, swing=0.6, comings="part-time"),
+    "2 identical arms at 30%, one part-time, daily swings": Scenario(
+        2, 0.01, swing=0.6, comings="part-time", rate=0.3
+    ),
     "10 arms, 20% lift, floor 0.2": Scenario(10, 0.2, lift=0.2),
 }
 
@@ -147,7 +150,7 @@ def rows_of(name: str, runs: int) -> list[Row]:
 
 
 def run(quick: bool = False, only: str = "") -> list[Row]:
-    return [row for name in SCENARIOS if only in name for row in rows_of(name, 5 if quick else 400)]
+    return [row for name in SCENARIOS if only in name for row in rows_of(name, 5 if quick else 300)]
 
 
 if __name__ == "__main__":

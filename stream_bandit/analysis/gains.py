@@ -6,7 +6,7 @@ from msgspec import Struct
 from stream_bandit.analysis.rounds import Rounds, ratio
 from stream_bandit.arrays import Bools, Floats
 
-Z95 = 1.959964
+_Z95 = 1.959964
 
 
 class Gain(Struct):
@@ -54,5 +54,5 @@ def _gain(
         return None
     squares = rounds.by_round(np.abs(rounds.reward) * rounds.values[rounds.arm] ** 2) * rounds.reward_size
     variance = (squared_weights * ratio(squares, rounds.by_round(rounds.impressions))) @ used
-    value, margin = float((earned - baseline) @ used), Z95 * float(np.sqrt(variance))
+    value, margin = float((earned - baseline) @ used), _Z95 * float(np.sqrt(variance))
     return Gain(value, (value - margin, value + margin), float(baseline @ used))

@@ -120,6 +120,19 @@ def arm_states(stored: StoredExperiment, counts: Counts, now: int) -> dict[str, 
     return dict.fromkeys(states, "archived") if stored.archived else states
 
 
+def chances_of_best(
+    experiment: Experiment, posterior: Posterior, arms: list[str], segment: str, draw_budget: int
+) -> Floats:
+    draws = posterior.draws(experiment, arms, segment, _rows(draw_budget, arms), np.random.default_rng(0))
+    # Arms that are worth nothing tie.
+    best = draws == draws.max(axis=1, keepdims=True)
+    return np.asarray((best / best.sum(axis=1, keepdims=True)).mean(axis=0))
+
+
+def _rows(draw_budget: int, arms: list[str]) -> int:
+    return min(max(draw_budget // len(arms), 100), 4000)
+
+
 class _Beliefs:
     def __init__(
         self, experiment: Experiment, posterior: Posterior, counts: Counts, live: list[str], now: int
@@ -146,7 +159,7 @@ class _Beliefs:
             return []
         estimates = self._posterior.estimates(self._experiment, arms, segment or "")
         mean, low, high = (values.tolist() for values in (estimates.mean, estimates.low, estimates.high))
-        p_best, share = self._chances(segment or "", 400_000 if segment is None else 20_000)
+        p_best, share = self._chances(segment or "", 200_000 if segment is None else 8_000)
         impressions, clicks = self._impressions[segment], self._clicks[segment]
         return [
             ArmResult(
@@ -166,9 +179,8 @@ class _Beliefs:
         experiment, live = self._experiment, self._live
         if not live:
             return {}, {}
-        rows = min(max(draw_budget // len(live), 100), 4000)
-        draws: Floats = self._posterior.draws(experiment, live, segment, rows, self._rng)
-        p_best = np.bincount(draws.argmax(axis=1), minlength=len(live)) / rows
+        p_best = chances_of_best(experiment, self._posterior, live, segment, draw_budget)
+        rows = _rows(draw_budget, live)
         share = shares(experiment, self._posterior, live, segment, self._rng, self._now, rows=rows)
         return dict(zip(live, p_best.tolist(), strict=True)), dict(zip(live, share.tolist(), strict=True))
 

@@ -116,12 +116,6 @@ def _why_not(
     leader = rounds.arms[duels.challengers[0]]
     rivals = standing & (np.arange(len(standing)) != duels.challengers[0])
     own = rounds.by_arm(rounds.logged * closed)
-    apart = rivals & (own >= _FEW_IMPRESSIONS) & (duels.shared[0] < own / 4)
-    if apart.any():
-        return "arms_did_not_compete", (
-            f"{rounds.arms[apart.argmax()]} and {leader} were seldom in the same draw: they ran at "
-            "different times or on different placements, or their impressions do not fit their propensities."
-        )
     # The harmonic mean of an arm's propensity is what sets its variance.
     share = ratio(rounds.by_arm(rounds.weight * closed), rounds.by_arm(rounds.weight_squared * closed))
     starved = rivals & (own > 0) & (share * live_count < 0.1)
@@ -130,5 +124,11 @@ def _why_not(
         return "low_floor", (
             f"With a floor of {experiment.floor:g}, the trailing arms are shown too rarely to be ruled out. "
             "That earns more now; raise `floor` to about 0.2 if you need a verdict."
+        )
+    apart = rivals & ~starved & (own >= _FEW_IMPRESSIONS) & (duels.shared[0] < own / 4)
+    if apart.any():
+        return "arms_did_not_compete", (
+            f"{rounds.arms[apart.argmax()]} and {leader} were seldom in the same draw: they ran at "
+            "different times or on different placements, or their impressions do not fit their propensities."
         )
     return "too_little_traffic", "There is not yet enough traffic to tell the remaining arms apart."

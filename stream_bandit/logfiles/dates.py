@@ -29,9 +29,9 @@ class TimeReader:
 
     def _read_text(self, texts: pl.Series) -> pl.Series:
         times = _parse(texts, self._working[0]) if self._working else _from_epoch(texts)
-        for spelling in self._working[1:]:
+        for known in self._working[1:]:
             if times.has_nulls():
-                times = times.fill_null(_parse(texts, spelling))
+                times = times.fill_null(_parse(texts, known))
         if self._given:
             return times
         if self._working and times.has_nulls():

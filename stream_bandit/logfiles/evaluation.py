@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from scipy.special import gammaincinv
 
-from stream_bandit.analysis.gains import Z95
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
@@ -165,13 +165,11 @@ def _estimates(sums: pl.DataFrame, policy: str, arm_count: int, warnings: list[s
     robust_squares = (
         rows @ expected**2 + 2 * expected @ residual + (wwr * (1 - 2 * predicted) + predicted**2 * ww).sum()
     )
-    # Heavy rows that happened to get no click show no variance, so it is at least what their weights imply.
-    rate = (snips * effective + 2) / (effective + 4)
-    implied = rate * (1 - rate) * ww.sum()
 
     def estimate(value: float, squares: float, size: float) -> Estimate:
-        margin = Z95 * np.sqrt(max(squares, implied)) / size
-        return Estimate(float(value), (float(max(value - margin, min(value, 0))), float(value + margin)))
+        below, above = _margins(wr.sum(), max(squares, 0), ww.sum() / weight)
+        low, high = max(value - below / size, min(value, 0)), min(value + above / size, max(value, 1))
+        return Estimate(float(value), (float(low), float(high)))
 
     heaviest = (chance * sums["most_weight"].to_numpy()).max() / weight
     if effective < count / 10 and (effective < 1000 or heaviest > 0.01):
@@ -198,6 +196,20 @@ def _estimates(sums: pl.DataFrame, policy: str, arm_count: int, warnings: list[s
         effective_sample_size=float(effective),
         warnings=warnings,
     )
+
+
+def _margins(total: float, variance: float, typical_weight: float) -> tuple[float, float]:
+    """How far a 95% interval reaches below and above a weighted sum of clicks.
+
+    Such a sum is skewed, so this is a Gamma interval, after Fay and Feuer. Its upper end allows for one more
+    click: heavy rows that happened to get none show no variance of their own.
+    """
+
+    def quantile(mean: float, variance: float, share: float) -> float:
+        return float(gammaincinv(mean**2 / variance, share) * variance / mean) if mean and variance else mean
+
+    upper = quantile(total + typical_weight, variance + typical_weight**2, 0.975)
+    return total - quantile(total, variance, 0.025), upper - total
 
 
 def _notes(log: Log, arms: list[str]) -> list[str]:

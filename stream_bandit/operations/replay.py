@@ -125,7 +125,7 @@ def _records(store: Store, log: Log, targets: dict[str, StoredExperiment]) -> di
     digests = digests_of(log.path, {size for each in known.values() for one in each for size in one.digests})
     size, records = max(digests), {}
     for name, stored in targets.items():
-        new_name = xxhash.xxh3_64_hexdigest(stored.generation + digests[size])
+        new_name = xxhash.xxh3_64_hexdigest(f"{stored.generation}{digests[size]}".encode())
         record = next(
             (one for one in known[name] if one.digests.items() & digests.items()), Replay(new_name, {})
         )

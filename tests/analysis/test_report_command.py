@@ -23,7 +23,7 @@ def test_report_in_every_form(deployment):
     counted = [("blue", 8, 2), ("green", 0, 0)]
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in report["arms"]] == counted
     assert report["winner"] is None
-    served = httpx.get(f"{url}/v1/experiments/home/banner/report").json()
+    served = httpx.get(f"{url}/v1/experiments/home%2Fbanner/report").json()
     assert served.keys() == report.keys()
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in served["arms"]] == counted
     assert httpx.get(f"{url}/v1/experiments/nope/report").status_code == 404
@@ -40,7 +40,7 @@ def test_report_in_every_form(deployment):
     (total,) = json.loads(deployment.cli(*daily, "2025-03-02", "--json").stdout)["totals"]
     assert (total["day"], total["impressions"]) == ("2025-03-02", 5)
 
-    httpx.delete(f"{url}/v1/experiments/home/banner").raise_for_status()
+    httpx.delete(f"{url}/v1/experiments/home%2Fbanner").raise_for_status()
     archived = deployment.report("home/banner")
     assert (archived["archived"], archived["impressions"]) == (True, 8)
     unknown = deployment.cli("report", "nope", check=False)

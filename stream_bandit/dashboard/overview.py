@@ -1,0 +1,106 @@
+"""All experiments at a glance, a page at a time, so that a thousand cost no more than a few."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from stream_bandit.analysis.propensities import propensity_warning
+from stream_bandit.analysis.report import arm_states, chances_of_best
+from stream_bandit.analysis.rounds import edges_of, rounds_of
+from stream_bandit.analysis.verdict import judge
+from stream_bandit.counts import columns
+from stream_bandit.counts.table import Counts
+from stream_bandit.dashboard.history import traffic_of
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.ledger import read_counts, read_progress
+from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.times import HOUR, MINUTE
+
+PAGE = 24
+_SPARK_POINTS = 30
+# So many impressions without one click point to the click stream, not to the arms.
+_SUSPICIOUS = 5000
+
+Health = Literal["healthy", "archived", "no_live_arms", "waiting", "quiet", "no_clicks", "misfit"]
+
+
+class Summary(Struct):
+    name: str
+    live_arms: int
+    impressions: int
+    clicks: int
+    per_minute: float
+    # Impressions a minute through the last hour.
+    traffic: list[float]
+    leader: str | None
+    p_best: float
+    winner: str | None
+    health: Health
+
+
+class OverviewPage(Struct):
+    experiments: list[Summary]
+    page: int
+    pages: int
+    total: int
+    behind: int
+
+
+class Overview:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._definitions = watch_experiments(store)
+
+    def page(self, search: str, page: int, now: int) -> OverviewPage:
+        self._definitions.refresh()
+        everything, search = self._definitions.current, search.casefold()
+        found = sorted((one.archived, name) for name, one in everything.items() if search in name.casefold())
+        pages = max(-(-len(found) // PAGE), 1)
+        page = min(page, pages - 1)
+        summaries = []
+        for _, name in found[page * PAGE : (page + 1) * PAGE]:
+            stored = everything[name]
+            counts = read_counts(self._store, stored.generation, edges_of(stored.definition))
+            posterior = read_posterior(self._store, stored.generation) or Posterior.empty()
+            summaries.append(summary_of(stored, counts, posterior, now))
+        return OverviewPage(
+            summaries, page, pages, len(everything), now - (read_progress(self._store) or now)
+        )
+
+
+def summary_of(stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int) -> Summary:
+    experiment = stored.definition
+    live = [arm for arm, state in arm_states(stored, counts, now).items() if state == "live"]
+    impressions, clicks = (
+        round(counts.column(name).value.sum()) for name in (columns.IMPRESSIONS, columns.CLICKS)
+    )
+    traffic, rounds = traffic_of(counts, now, HOUR, _SPARK_POINTS), rounds_of(experiment, counts)
+    leader, p_best = None, 0.0
+    if live and clicks:
+        chances = chances_of_best(experiment, posterior, live, "", 10_000)
+        leader, p_best = live[int(np.argmax(chances))], float(chances.max())
+    findings: dict[Health, object] = {
+        "archived": stored.archived,
+        "no_live_arms": not live and not experiment.auto_arms,
+        "waiting": not impressions,
+        "quiet": not traffic.any(),
+        "no_clicks": not clicks and rounds.impressions @ rounds.closed[rounds.round] >= _SUSPICIOUS,
+        "misfit": propensity_warning(rounds),
+        "healthy": True,
+    }
+    return Summary(
+        name=experiment.name,
+        live_arms=len(live),
+        impressions=impressions,
+        clicks=clicks,
+        per_minute=float(traffic_of(counts, now, MINUTE, 1)[0]),
+        traffic=traffic.round(2).tolist(),
+        leader=leader,
+        p_best=p_best,
+        winner=judge(experiment, rounds, live).winner,
+        health=next(health for health, found in findings.items() if found),
+    )

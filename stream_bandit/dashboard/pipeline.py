@@ -1,0 +1,50 @@
+"""What the pipeline's page shows."""
+
+from msgspec import Struct
+
+from stream_bandit import times
+from stream_bandit.operations.dead_letters import recent_dead_letters
+from stream_bandit.operations.status import Status, StatusReader
+from stream_bandit.settings import Settings
+from stream_bandit.times import MINUTE, SECOND
+
+_LETTERS = 20
+_EXCERPT_BYTES = 300
+
+
+class Letter(Struct):
+    arrival: int
+    origin: str
+    reason: str
+    excerpt: str
+
+
+class PipelinePage(Struct):
+    now: int
+    status: Status
+    dead_letters: list[Letter]
+
+
+class Pipeline:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._status = StatusReader(settings)
+        self._letters: list[Letter] = []
+        self._letter_tally = self._letters_read_at = 0
+
+    def page(self) -> PipelinePage:
+        status, now = self._status.read(), times.now()
+        # Reading letters opens a Kafka consumer, so it is done seldom, and sooner when there are new ones.
+        tally = status.events["dead_letters"]
+        if tally and now - self._letters_read_at > (MINUTE if tally == self._letter_tally else 5 * SECOND):
+            self._letters = [
+                Letter(
+                    letter.arrival,
+                    f"{letter.topic}, partition {letter.partition}, offset {letter.offset}",
+                    letter.reason,
+                    (letter.original or b"")[:_EXCERPT_BYTES].decode(errors="backslashreplace"),
+                )
+                for letter in recent_dead_letters(self._settings, _LETTERS)
+            ]
+            self._letter_tally, self._letters_read_at = tally, now
+        return PipelinePage(now, status, self._letters)

@@ -1,0 +1,46 @@
+// The pieces that pages share. Values in a template become text, never markup.
+
+import htm from "./vendor/htm/htm.module.js";
+import { h } from "./vendor/preact/preact.module.js";
+
+export { Component, render } from "./vendor/preact/preact.module.js";
+export const html = htm.bind(h);
+
+export const Card = ({ title, note, tools, children }) => html`
+  <section class="card">
+    <header>
+      <div>
+        <h2>${title}</h2>
+        ${note && html`<p class="note">${note}</p>`}
+      </div>
+      ${tools}
+    </header>
+    ${children}
+  </section>
+`;
+
+export const Figure = ({ label, value, note, tone = "" }) => html`
+  <div class="card figure">
+    <span class="note">${label}</span>
+    <strong class=${tone}>${value}</strong>
+    <span class="note">${note}</span>
+  </div>
+`;
+
+export const Badge = ({ tone, children }) => html`<span class="badge ${tone || "plain"}">${children}</span>`;
+
+export const Notice = ({ tone, children }) => html`<p class="notice ${tone}" role="alert">${children}</p>`;
+
+/** The service's messages put commands and settings in backticks. */
+export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
+
+export const ArmName = ({ arm, colour }) => html`
+  <span class="arm" title=${arm}><i style=${{ background: colour }} /><bdi>${arm}</bdi></span>
+`;
+
+export const Empty = ({ title, children }) => html`
+  <div class="card empty">
+    <h2>${title}</h2>
+    ${children}
+  </div>
+`;

@@ -1,0 +1,133 @@
+import gzip
+import json
+import re
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+from stream_bandit.errors import InvalidInput
+from stream_bandit.logfiles import files
+from stream_bandit.logfiles.log import Log
+
+PLAIN = "timestamp,arm,click,propensity\n2026-03-14 10:00:00,café,1,0.25\n2026-03-02 11:30:00,7,0,0.75\n"
+TIMES = [1773482400000, 1772451000000]
+EXPECTED = [("café", True, TIMES[0], 0.25), ("7", False, TIMES[1], 0.75)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "log [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return pl.concat(Log(path, **options).blocks()).drop("row").rows()
+
+    return read
+
+
+def with_times(first, second):
+    return PLAIN.replace("2026-03-14 10:00:00", first).replace("2026-03-02 11:30:00", second)
+
+
+SAME = {
+    "plain": PLAIN,
+    "bom": "\ufeff" + PLAIN,
+    "gzip": gzip.compress(PLAIN.encode()),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "no last line end": PLAIN.strip(),
+    "semicolons and decimal commas": "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
+    "tabs": PLAIN.replace(",", "\t"),
+    "spaces": PLAIN.replace(",", " , "),
+    "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', PLAIN),
+    "header case": PLAIN.replace("timestamp,arm,click,propensity", "TimeStamp,ARM,Clicked,Propensity Score"),
+    "title": "Export of March, by day\n\n" + PLAIN,
+    "true and false": PLAIN.replace(",1,", ",TRUE,").replace(",0,", ",false,"),
+    "whole numbers with a point": PLAIN.replace(",1,", ",1.0,").replace(",0,", ",0.00,"),
+    "empty rows": PLAIN.replace("0.25\n", "0.25\n\n,,,\n  \n") + "\n\n",
+    "trailing separators": PLAIN.replace("5\n", "5,\n"),
+    "accents apart": PLAIN.replace("é", "e\u0301"),
+    "zones": with_times("2026-03-14T11:00:00.000+01:00", "2026-03-02T11:30:00Z"),
+    "epoch units": with_times("1773482400", "1772451000000000000"),
+    "day first": with_times("14/03/2026 10:00", "02/03/2026 11:30"),
+    "month first": with_times("3/14/2026 10:00:00 AM", "3/2/2026 11:30:00 AM"),
+    "dots": with_times("14.03.2026 10:00:00", "02.03.2026 11:30:00"),
+    "month names": with_times("14 Mar 2026 10:00:00", '"March 2, 2026 11:30"'),
+    "json lines": "\n\n".join(
+        json.dumps({"arm": arm, "click": click, "timestamp": time, "propensity": propensity})
+        for (arm, click, time, propensity) in [EXPECTED[0], (7, *EXPECTED[1][1:])]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_files_as_people_save_them(read, name):
+    assert read(SAME[name]) == EXPECTED
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_parquet_with_its_own_types(read, tmp_path, pack):
+    moments = pl.Series([datetime.fromtimestamp(time / 1000, UTC) for time in TIMES])
+    frame = {"arm": ["café", "7"], "click": [1, 0], "time": moments.dt.convert_time_zone("Asia/Tokyo")}
+    pl.DataFrame(frame | {"propensity": [0.25, 0.75]}).cast({"arm": pl.Categorical}).write_parquet(
+        tmp_path / "p"
+    )
+    assert read(pack((tmp_path / "p").read_bytes())) == EXPECTED
+
+
+WRONG = [
+    (PLAIN.replace(",0,", ",2,"), "row 3, column 'click': expected 1 or 0"),
+    (PLAIN.replace(",0,", ",,"), "row 3, column 'click'.*it is empty"),
+    (
+        "Title\n\n" + PLAIN.replace("0.25\n", "0.25\n\n").replace("0.75", "75%"),
+        "row 6, column 'propensity'.*'75%'",
+    ),
+    (PLAIN.replace("0.75", "0"), "row 3, column 'propensity'"),
+    (PLAIN.replace("0.75", "0,75"), "row 3: more cells than the header"),
+    (PLAIN.replace(",7,", ",,"), "row 3, column 'arm'"),
+    (PLAIN.replace(",7,", ',7" screen,'), "row 3: a quote is not closed"),
+    (with_times("01/03/2026 10:00", "02/03/2026 11:30"), "row 2.*--time-format '%d/%m/%Y %H:%M'"),
+    (with_times("46095.4", "46083.5"), "row 2, column 'timestamp'.*'46095.4'"),
+    (PLAIN + "Total,,1,\n", "row 4"),
+    (PLAIN.encode("latin-1"), "row 2: not UTF-8"),
+    (PLAIN.encode("utf-16"), "not UTF-8"),
+    (PLAIN.replace("arm", "banner"), "--arm-column.*'banner'"),
+    (PLAIN.replace("propensity", "click"), "'click' twice"),
+    (PLAIN.partition("\n")[0], "no rows"),
+    ("", "empty"),
+    (gzip.compress(PLAIN.encode())[:-12], "ended before"),
+    (b"PAR1 and no more", "log"),
+    ('{"arm": "a", "click": 1}\n\n{"arm": "a", "click": "maybe"}', "row 3, column 'click'"),
+    ('{"arm": "a", "click": 1}\n{"arm": "a", "cl', "row 2: expected one whole JSON object"),
+    ('[{"arm": "a", "click": 1}]', "JSON array"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), WRONG, ids=[message for _, message in WRONG])
+def test_a_wrong_file_is_refused_with_its_row_and_cause(read, content, message):
+    with pytest.raises(InvalidInput, match=message):
+        read(content)
+
+
+def test_flags_name_columns_and_the_spelling_of_times(read):
+    content = with_times("01/03/2026 10:00", "02/03/2026 11:30").replace("arm", "banner")
+    rows = read(content, columns={"arm": "Banner", "propensity": ""}, time_format="%d/%m/%Y %H:%M")
+    assert rows[1] == ("7", False, TIMES[1])
+
+
+def test_nested_json_fields_are_columns(read):
+    line = (
+        '{"impression_id": 12345678901234567890, "ad": {"name": "a"}, "click": 0, "context": {"app": true}}'
+    )
+    assert read(line, columns={"arm": "ad.name"}, context=("app",)) == [
+        ("a", False, "12345678901234567890", "true")
+    ]
+
+
+@pytest.mark.parametrize("block_bytes", [40, 97, 1000])
+def test_blocks_may_be_cut_anywhere(read, monkeypatch, block_bytes):
+    monkeypatch.setattr(files, "BLOCK_BYTES", block_bytes)
+    content = "impression_id,arm,click\n" + "".join(f'{row % 70},"a\n""{row}",0\n' for row in range(100))
+    assert read(content) == [(f'a\n"{row}', False, str(row)) for row in range(70)]
+    with pytest.raises(InvalidInput, match="row 102,"):
+        read(content + "x,a,b\n")

@@ -1,0 +1,155 @@
+import gzip
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.kafka.reader import scan
+from stream_bandit.kafka.writer import Writer
+from stream_bandit.logfiles.log import Log
+from stream_bandit.operations import replay as module
+from stream_bandit.operations.replay import replay
+
+
+class Killed(Exception):
+    pass
+
+
+def rows(first, stop):
+    return "".join(
+        f"{'ab'[row % 2]},{int(row % 10 == 0)},{1_600_000_000 + row}\n" for row in range(first, stop)
+    )
+
+
+@pytest.fixture
+def log(deployment, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "CHUNK_ROWS", 100)
+    deployment.init()
+    deployment.apply([{"name": name, "arms": ["a", "b"]} for name in ("banner", "other")])
+    (tmp_path / "log.csv").write_text("arm,click,time\n" + rows(0, 250))
+    return Log(tmp_path / "log.csv")
+
+
+def held(deployment, topic):
+    """The ids in a topic. No consumer runs, so nothing here leans on the join to drop a repeat."""
+    cluster = Cluster(deployment.settings)
+    partitions = partitions_of(cluster.topics([getattr(deployment.settings.topic, topic)]))
+    messages = scan(deployment.settings, cluster.beginnings(partitions), cluster.ends(partitions))
+    return [json.loads(message.value())["impression_id"] for message in messages]
+
+
+def die_after(messages, deployment, log, monkeypatch):
+    """Kafka gets that many messages, and the run then ends without recording them."""
+    send, left = Writer.send, [messages]
+
+    def send_or_die(writer, *arguments):
+        send(writer, *arguments)
+        left[0] -= 1
+        if not left[0]:
+            writer.flush()
+            raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Writer, "send", send_or_die)
+        replay(deployment.settings, log, "banner")
+
+
+def test_runs_killed_anywhere_send_each_impression_once(deployment, log, monkeypatch):
+    # Among the clicks, within a chunk, at its very end, and just after resuming.
+    for messages in (4, 55, 110, 12):
+        die_after(messages, deployment, log, monkeypatch)
+        deployment.send("impressions", [{"impression_id": f"live-{messages}-{index}"} for index in range(30)])
+    outcome = replay(deployment.settings, log, "banner")
+    assert (outcome.sent_before, outcome.impressions) == (147, 103)
+    impressions = [name for name in held(deployment, "impressions") if name.startswith("replay")]
+    assert len(impressions) == len(set(impressions)) == 250
+    assert len(set(held(deployment, "clicks")) & set(impressions)) == 25
+
+
+def test_a_copy_is_declined_and_a_longer_log_adds_only_its_new_rows(deployment, log):
+    def sent(content, experiment="banner"):
+        log.path.write_bytes(content)
+        return replay(deployment.settings, log, experiment).impressions
+
+    first = log.path.read_bytes()
+    longer = first + rows(250, 300).encode()
+    assert [sent(content) for content in (first, first, gzip.compress(first), longer, first)] == [
+        250,
+        0,
+        0,
+        50,
+        0,
+    ]
+    with pytest.raises(BanditError, match="then differs"):
+        sent(first + rows(400, 500).encode())
+    assert sent(first, "other") == 250
+    assert len(set(held(deployment, "impressions"))) == 550
+
+
+def test_rows_that_kafka_no_longer_shows_are_not_guessed_at(deployment, log, monkeypatch):
+    die_after(50, deployment, log, monkeypatch)
+    cluster = Cluster(deployment.settings)
+    for deletion in cluster.admin.delete_records(
+        [TopicPartition(deployment.settings.topic.impressions, 0, 40)]
+    ).values():
+        deletion.result()
+    with pytest.raises(BanditError, match="rows 1 to 101"):
+        replay(deployment.settings, log, "banner")
+    assert replay(deployment.settings, log, "banner", skip_unconfirmed=True).impressions == 150
+
+
+def test_the_earlier_of_two_runs_gives_way(deployment, log):
+    with pytest.raises(BanditError, match="taken over"):
+        replay(
+            deployment.settings,
+            log,
+            "banner",
+            on_progress=lambda *_: replay(deployment.settings, log, "banner"),
+        )
+    assert len(held(deployment, "impressions")) == 250
+
+
+def test_nothing_is_sent_unless_all_can_be(deployment, log):
+    with pytest.raises(BanditError, match="no experiment named"):
+        replay(deployment.settings, log, "nope")
+    log.path.write_text(log.path.read_text() + "a,maybe,1600000000\n")
+    with pytest.raises(InvalidInput, match="row 252"):
+        replay(deployment.settings, log, "banner")
+    assert held(deployment, "impressions") == []
+
+
+def test_logs_reach_the_report(deployment, tmp_path):
+    deployment.init()
+    segmented = {"name": "home-banner", "arms": ["blue", "green"], "segment_by": ["device"]}
+    deployment.apply([segmented, {"name": "x", "arms": "auto"}, {"name": "y", "arms": "auto"}])
+    deployment.start("consume")
+    page = Path("docs/your-logs.md").read_text()
+    (tmp_path / "log.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.S)[1])
+    command, output = re.search(r"\$ stream-bandit (replay .*?)\n(.*?)```", page, re.S).groups()
+    arguments = [tmp_path / word if word == "log.csv" else word for word in shlex.split(command)]
+    assert deployment.cli(*arguments).stdout == output
+    assert "already replayed" in deployment.cli(*arguments).stdout
+
+    (tmp_path / "two.csv").write_text("Id;Campaign;Ad;Clicked\n1;x;a;yes\n2;y;a;no\n2;y;a;no\n3;y;b;yes\n")
+    two = Log(tmp_path / "two.csv", {"id": "id", "experiment": "campaign"})
+    assert [replay(deployment.settings, two, name).impressions for name in ("x", None)] == [1, 2]
+
+    tallies = deployment.drain()["events"]
+    assert {name: tally for name, tally in tallies.items() if tally} == {"impressions": 7, "clicks": 4}
+    segments = {one["segment"]: one["impressions"] for one in deployment.report("home-banner")["segments"]}
+    assert segments == {"device=phone": 3, "device=desktop": 1}
+
+
+def test_open_bandit(open_bandit, deployment):
+    deployment.init()
+    deployment.apply([{"name": "men", "arms": list(range(34))}])
+    deployment.start("consume")
+    deployment.cli("replay", open_bandit, "--experiment", "men", "--position-column", "position")
+    deployment.drain()
+    report = deployment.report("men")
+    assert (report["impressions"], report["clicks"], report["warnings"]) == (10_000, 69, [])
