@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import msgspec
@@ -30,6 +30,8 @@ _TUNING = {
     "metrics_enabled": False,
 }
 _FLUSH_SECONDS = 30.0
+# kafka-python gives one message for all of these.
+_CONNECTING_HINT = ". Check the address and any TLS or SASL settings; the broker of `stream-bandit demo` needs api_version=(2, 1)"
 
 _log = logging.getLogger("stream_bandit.publisher")
 
@@ -112,23 +114,33 @@ class Publisher:
         if self._is_closed:
             raise BanditError("this Publisher is closed")
         if (connection := self._connections.get(pid := os.getpid())) is None:
-            with self._errors():
-                producer = KafkaProducer(
-                    bootstrap_servers=self._servers.split(","), **self._producer_settings
-                )
+            with self._errors(_CONNECTING_HINT):
+                producer = _Producer(bootstrap_servers=self._servers.split(","), **self._producer_settings)
             connection = self._connections.setdefault(pid, _Connection(producer))
             if connection.producer is not producer:
                 producer.close()
         return connection
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, hint: str = "") -> Iterator[None]:
         try:
             yield
-        except KafkaConfigurationError as error:
+        except (KafkaConfigurationError, ValueError) as error:
             raise InvalidInput(f"wrong setting: {error}") from None
         except KafkaError as error:
-            raise Unavailable(f"Kafka at {self._servers} is unavailable: {error}") from None
+            raise Unavailable(f"Kafka at {self._servers} is unavailable: {error}{hint}") from None
+
+
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    def __init__(self, **settings: Any) -> None:
+        self._pid = os.getpid()
+        super().__init__(**settings)
+
+    def close(self, *arguments: Any, **options: Any) -> None:
+        """kafka-python calls this at exit, also in a forked child, where the sockets are the parent's."""
+        if self._pid == os.getpid():
+            with suppress(KafkaError):
+                super().close(*arguments, **options)
 
 
 class _Connection:

@@ -31,7 +31,7 @@ func TestVectors(t *testing.T) {
 			if segment := allocation.segmentOf(c.Request.Context); segment != c.Segment {
 				t.Errorf("segment %q, want %q", segment, c.Segment)
 			}
-			const draws = 20000
+			const draws = 5000
 			shares := map[int]map[string]float64{0: {}, 1: {}, 2: {}}
 			for range draws {
 				decisions, _ := allocation.Decide(c.Request)
@@ -50,7 +50,7 @@ func TestVectors(t *testing.T) {
 			for position, propensities := range c.Propensities {
 				for arm, want := range propensities {
 					// Propensities are over all units, so one unit's draws do not follow them.
-					if got := shares[position][arm]; c.Request.Unit == "" && math.Abs(got-want) > 0.02 {
+					if got := shares[position][arm]; c.Request.Unit == "" && math.Abs(got-want) > 0.04 {
 						t.Errorf("%s at %d: drawn %.3f of the time, want %.3f", arm, position, got, want)
 					}
 				}

@@ -73,6 +73,10 @@ def check_compatible(current: Experiment, wanted: Experiment) -> None:
         field, change = "reward", f"changing it from {current.reward} to {wanted.reward}"
     elif current.segment_by != wanted.segment_by:
         field, change = "segment_by", f"changing it from {_text(current.segment_by)}"
+    elif current.features != wanted.features:
+        field, change = "features", f"changing them from {_text(current.features)}"
+    elif current.is_contextual != wanted.is_contextual:
+        field, change = "model", "adding the first or removing the last of `model` and arm `attributes`"
     elif not current.outcomes.items() <= wanted.outcomes.items():
         field, change = "outcomes", "removing an outcome or changing its value"
     else:

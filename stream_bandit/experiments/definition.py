@@ -46,6 +46,7 @@ class Arm(Definition):
     start: Time | None = None
     end: Time | None = None
     min_share: Share = 0.0
+    attributes: dict[Name, str | bool | float] = Field({}, max_length=limits.ATTRIBUTES)
 
     @model_validator(mode="before")
     @classmethod
@@ -102,6 +103,8 @@ class Experiment(Definition):
     epsilon: Share = Field(0.1, description="How often `epsilon-greedy` explores.")
     floor: Share = DEFAULT_FLOOR
     segment_by: tuple[Name, ...] = Field((), max_length=limits.SEGMENT_FIELDS)
+    features: dict[Name, Literal["numeric", "categorical"]] = Field({}, max_length=limits.FEATURES)
+    model: Literal["linear", "mixture"] | None = None
     holdout: Holdout | None = None
     sticky: Duration | None = None
     frozen: bool = False
@@ -148,6 +151,26 @@ class Experiment(Definition):
             fields = ", ".join(field for field, share in shares.items() if share)
             raise ValueError(f"{fields}: the shares add up to {total:.6g}, which is more than 1")
         return self
+
+    @model_validator(mode="after")
+    def _check_contextual(self) -> Self:
+        if not self.is_contextual:
+            return self
+        kind = "an experiment with `features`, `model` or arm `attributes`"
+        if self.segment_by:
+            raise ValueError(f"segment_by: {kind} has no segments; declare a categorical feature instead")
+        if self.policy != "thompson":
+            raise ValueError(f"policy: {kind} uses thompson")
+        for field in ("prior", "half_life", "excluded"):
+            if getattr(self, field):
+                raise ValueError(f"{field}: {kind} does not take it")
+        if len(self.arms) > limits.CONTEXTUAL_ARMS:
+            raise ValueError(f"arms: {kind} may list at most {limits.CONTEXTUAL_ARMS}")
+        return self
+
+    @cached_property
+    def is_contextual(self) -> bool:
+        return bool(self.features or self.model or any(arm.attributes for arm in self.arms))
 
     @cached_property
     def arms_by_name(self) -> dict[str, Arm]:

@@ -58,6 +58,8 @@ def test_a_change_of_meaning_refuses_the_whole_file_until_it_is_reset(store):
     for field, change in {
         "reward": {"reward": "count", "outcomes": {}},
         "segment_by": {"segment_by": ["device"]},
+        "features": {"features": {"age": "numeric"}},
+        "model": {"model": "linear"},
         "outcomes": {"outcomes": {"click": 2}},
     }.items():
         with pytest.raises(IncompatibleChange, match=f'"ads": {field}: .*--reset'):
