@@ -99,7 +99,7 @@ class Decider:
 
     def _follow(self, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
-        self._stop = weakref.finalize(self, snapshots.stop)
+        self._stop: weakref.finalize[[], Decider] = weakref.finalize(self, snapshots.stop)
         snapshots.start()
 
     def _restart_after_fork(self) -> None:

@@ -31,7 +31,10 @@ _TUNING = {
 }
 _FLUSH_SECONDS = 30.0
 # kafka-python gives one message for all of these.
-_CONNECTING_HINT = ". Check the address and any TLS or SASL settings; the broker of `stream-bandit demo` needs api_version=(2, 1)"
+_CONNECTING_HINT = (
+    ". Check the address and any TLS or SASL settings; "
+    "the broker of `stream-bandit demo` needs api_version=(2, 1)"
+)
 
 _log = logging.getLogger("stream_bandit.publisher")
 

@@ -37,7 +37,7 @@ def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
         if (root := loader.get_single_node()) is None:
             return None
         _prepare(root, as_text)
-        return loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return loader.construct_document(root)
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:

@@ -87,7 +87,9 @@ class Lottery:
         arms, slots = len(self.arms), self.slots
         cells = (self._rankings + arms * np.arange(slots)).ravel()
         if not pins:
-            return np.bincount(cells, None, arms * slots).reshape(slots, arms) * self.mixture.policy
+            return np.bincount(cells, None, arms * slots).reshape(slots, arms) * np.float64(
+                self.mixture.policy
+            )
         shares = np.zeros(arms)
         shares[list(pins)] = list(pins.values())
         own = shares[self._rankings]
@@ -126,4 +128,5 @@ def draw_once(
 def _pick(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
     """Indices in proportion to `weights`."""
     edges = weights.cumsum()
-    return edges[:-1].searchsorted(rng.random(count) * edges[-1], "right")
+    picked: Ints = edges[:-1].searchsorted(rng.random(count) * edges[-1], "right")
+    return picked

@@ -64,5 +64,5 @@ def _check_address(host: str, port: int) -> None:
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise BanditError(f"cannot listen on {host}:{port}: {reason}") from None
