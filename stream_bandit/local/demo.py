@@ -47,6 +47,8 @@ def run_demo(seconds: float | None, port: int | None) -> None:
                 KAFKA_VARIABLE: stack.enter_context(embedded_broker()),
                 REDIS_VARIABLE: stack.enter_context(redis).url,
                 NAMESPACE_VARIABLE: "bandit",
+                # After a sleep or Ctrl-Z, the consumer restores from what the embedded broker still holds.
+                f"{ENV_PREFIX}GRACE": "1m",
             }
             os.environ.update(variables)
             settings = load_settings()

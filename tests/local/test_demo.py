@@ -40,7 +40,7 @@ def test_the_demo_learns_follows_its_own_hints_and_leaves_nothing(start, tmp_pat
     (tmp_path / "own.yaml").write_text("experiments: [{name: own, arms: [a, b]}]")
     assert "created" in shell(hints["Add your own"].replace("FILE", str(tmp_path / "own.yaml")))
     (directory,) = (tmp_path / "tmp").glob("stream-bandit-*")
-    with Publisher(read_env(directory)[KAFKA_VARIABLE]) as publisher:
+    with Publisher(read_env(directory)[KAFKA_VARIABLE], api_version=(2, 1)) as publisher:
         publisher.impression(impression_id="a1", experiment="own", arm="a")
         publisher.click("a1")
     wait_until(lambda: arms("own")["a"]["clicks"] == 1)

@@ -111,7 +111,13 @@ class Deployment:
 
     def drain(self, timeout=60):
         """The status, once all that was sent is counted."""
-        return wait_until(lambda: (status := self.status())["lag"] == 0 and status, timeout)
+
+        def drained():
+            for process in self.processes:
+                assert process.running or "Traceback" not in process.logs(), f"{process.name} crashed"
+            return (status := self.status())["lag"] == 0 and status
+
+        return wait_until(drained, timeout)
 
     def report(self, name):
         return json.loads(self.cli("report", name, "--json").stdout)
