@@ -25,6 +25,16 @@ def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     return keys[firsts], np.add.reduceat(values[order], firsts)
 
 
+def add_by_key(keys: Ints, values: Floats, more_keys: Ints, more_values: Floats) -> tuple[Ints, Floats]:
+    """Adds to a table whose keys are in order. The keys within each of the two are distinct."""
+    places = keys.searchsorted(more_keys)
+    if len(keys) and (keys.take(places, mode="clip") == more_keys).all():
+        values = values.copy()
+        values[places] += more_values
+        return keys, values
+    return sum_by_key(np.concatenate([keys, more_keys]), np.concatenate([values, more_values]))
+
+
 def expand_ranges(starts: Ints, stops: Ints) -> Ints:
     """The concatenation of `range(start, stop)` for each pair."""
     lengths = stops - starts

@@ -1,14 +1,19 @@
 """Gives each event its label, from the experiments as they are defined now."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from stream_bandit import limits
+from stream_bandit.arrays import Ints
+from stream_bandit.consumer.context_reader import ContextReader
+from stream_bandit.consumer.memo import Memo
 from stream_bandit.counts.table import Cell
 from stream_bandit.events.shapes import Click, Impression
-from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment
+from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment
 from stream_bandit.join.labels import Kind, Label
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -26,16 +31,6 @@ class _Quotas(NamedTuple):
     placements: Quota
 
 
-class _Memo(dict[Any, int]):
-    """A look-up that stays in C for every key but a new one. `find` decides what is worth remembering."""
-
-    def __init__(self, find: Callable[[Any], int]) -> None:
-        self.find = find
-
-    def __missing__(self, key: Hashable) -> int:
-        return self.find(key)
-
-
 class Labeller:
     """A label is its index in `encoded`, which only grows. Methods raise Unavailable if Redis is."""
 
@@ -47,11 +42,13 @@ class Labeller:
         self._experiments = watch_experiments(store)
         self._numbers: dict[bytes, int] = {}
         self._quotas: dict[str, _Quotas] = {}
+        self._readers: dict[str, ContextReader] = {}
+        self._reader_of_label: dict[int, ContextReader] = {}
         self._listed_outcomes: set[str] = set()
         self._segmented: dict[int, tuple[Experiment, Label]] = {}
-        self._impressions = _Memo(self._find_impression)
-        self._segments = _Memo(self._find_segment)
-        self._clicks = _Memo(self._find_click)
+        self._impressions = Memo(self._find_impression)
+        self._segments = Memo(self._find_segment)
+        self._clicks = Memo(self._find_click)
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
             self._number(Label(kind))
 
@@ -80,6 +77,16 @@ class Labeller:
         known = self._clicks
         return [known[event.outcome] for event in events]
 
+    def context_readers(self, labels: NDArray[np.int32]) -> Iterator[tuple[ContextReader, Ints]]:
+        """The reader of each contextual experiment among these labels, and the indexes of its labels."""
+        if not self._reader_of_label:
+            return
+        used: dict[ContextReader, list[int]] = {}
+        for label in self._reader_of_label.keys() & np.bincount(labels).nonzero()[0].tolist():
+            used.setdefault(self._reader_of_label[label], []).append(label)
+        for reader, own in used.items():
+            yield reader, np.isin(labels, own).nonzero()[0]
+
     def why_refused(self, event: Impression) -> str:
         if str(event.experiment) not in self._experiments.current:
             return f"unknown experiment {str(event.experiment)!r}"
@@ -95,6 +102,7 @@ class Labeller:
             return self._impressions[name, arm, position, holdout, None]
         if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):
             return DEAD_LETTER
+        reader = self._reader_of(stored) if experiment.is_contextual else None
         label = Label(
             Kind.IMPRESSION,
             lifetime=experiment.window + self._settings.grace,
@@ -103,8 +111,12 @@ class Labeller:
             window=experiment.window,
             reward=experiment.reward,
             outcomes=experiment.outcomes,
+            features=reader.features.shape if reader else None,
+            is_sampled=experiment.model == "mixture",
         )
         number = self._impressions[key] = self._number(label)
+        if reader:
+            self._reader_of_label[number] = reader
         if experiment.segment_by:
             self._segmented[number] = experiment, label
         return number
@@ -134,6 +146,11 @@ class Labeller:
             self._numbers[blob] = len(self.encoded)
             self.encoded.append(blob)
         return self._numbers[blob]
+
+    def _reader_of(self, stored: StoredExperiment) -> ContextReader:
+        if stored.generation not in self._readers:
+            self._readers[stored.generation] = ContextReader(self._store, stored)
+        return self._readers[stored.generation]
 
     def _quotas_of(self, generation: str) -> _Quotas:
         if generation not in self._quotas:

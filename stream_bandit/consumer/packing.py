@@ -13,7 +13,8 @@ from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.events.decoding import Decode
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.events.timing import event_times
-from stream_bandit.join.batch import NONE_COUNTED, Batch, Header
+from stream_bandit.join.batch import Batch
+from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import Rows
 
 _HASH = np.dtype([("key", "<u8"), ("check", "<u4"), ("spread", "<u4")])
@@ -35,6 +36,8 @@ class Packed(NamedTuple):
     spread: NDArray[np.uint32]
     # Why each dead letter is one, by its place among the messages.
     reasons: dict[int, str]
+    # By the same places.
+    contexts: Contexts
 
 
 def pack(
@@ -56,10 +59,12 @@ def pack(
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
 
+    contexts = NO_CONTEXTS
     if impressions:
         fill(impressions, impressions_at, labeller.of_impressions(impressions), _propensities(impressions))
         for index in (label[impressions_at] == DEAD_LETTER).nonzero()[0].tolist():
             reasons[int(impressions_at[index])] = labeller.why_refused(impressions[index])
+        contexts = _read_contexts(impressions, impressions_at, label, reasons, labeller)
     if clicks:
         fill(clicks, clicks_at, labeller.of_clicks(clicks), _numbers([click.value for click in clicks]))
         event[clicks_at] = _event_keys(clicks)
@@ -67,23 +72,35 @@ def pack(
     rows = Rows(
         hashes["key"], hashes["check"], label, envelopes.arrivals, time, number, event, envelopes.offsets
     )
-    return Packed(rows, hashes["spread"], reasons)
+    return Packed(rows, hashes["spread"], reasons, contexts)
 
 
-def shuffle(
-    header: Header,
-    labels: list[bytes],
-    rows: Rows,
-    span: NDArray[np.uint16],
-    spread: NDArray[np.uint32],
-) -> Iterator[tuple[int, Batch]]:
+def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Batch]]:
     """A batch for every shuffle partition, even one with no rows: each must hear of every range."""
-    partition = (spread % header.shuffle_partitions).astype(np.uint16)
+    partitions = whole.header.shuffle_partitions
+    partition = (spread % partitions).astype(np.uint16)
     order = partition.argsort(kind="stable")
-    cuts = [0, *np.bincount(partition, minlength=header.shuffle_partitions).cumsum().tolist()]
-    whole = Batch(header, labels, rows, span, NONE_COUNTED)
+    cuts = [0, *np.bincount(partition, minlength=partitions).cumsum().tolist()]
     for number, (first, stop) in enumerate(pairwise(cuts)):
         yield number, whole.take(order[first:stop])
+
+
+def _read_contexts(
+    impressions: list[Impression],
+    places: Ints,
+    label: NDArray[np.int32],
+    reasons: dict[int, str],
+    labeller: Labeller,
+) -> Contexts:
+    """An impression whose context has a wrong type becomes a dead letter, in `label` and `reasons`."""
+    parts = []
+    for reader, indexes in labeller.context_readers(label[places]):
+        contexts = [impressions[index].context for index in indexes.tolist()]
+        values, read_at, failures = reader.read(contexts, places[indexes])
+        parts.append(Contexts(read_at, values))
+        reasons |= failures
+        label[list(failures)] = DEAD_LETTER
+    return Contexts.merged(parts)
 
 
 def hash_ids(ids: list[Any]) -> NDArray[np.void]:

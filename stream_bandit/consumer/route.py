@@ -18,6 +18,7 @@ from stream_bandit.consumer.sources import Source, check_topics
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.events.timing import arrivals_of
 from stream_bandit.join import batch
+from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.rows import Rows, concatenate
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.dead_letters import DeadLetter
@@ -54,6 +55,7 @@ class Router:
         self._unpacked: list[tuple[str, list[Any]]] = []
         self._ends: dict[Partition, int] = {}
         self._rows: list[Rows] = []
+        self._contexts: list[Contexts] = []
         self._spreads: list[np.ndarray] = []
         self._runs: list[tuple[Partition, int]] = []
         self._letters: list[DeadLetter] = []
@@ -124,6 +126,9 @@ class Router:
         values = list(map(Message.value, messages))
         packed = pack(values, envelopes, self._decoders[topic], self._labeller)
 
+        if packed.contexts.size:
+            before = sum(rows.size for rows in self._rows)
+            self._contexts.append(packed.contexts._replace(place=packed.contexts.place + before))
         self._rows.append(packed.rows)
         self._spreads.append(packed.spread)
         for at, first, stop in runs:
@@ -171,9 +176,12 @@ class Router:
             [size for _, size in self._runs]
         )
         rows, spread = concatenate(self._rows), np.concatenate([np.empty(0, np.uint32), *self._spreads])
-        self._rows, self._spreads, self._runs = [], [], []
+        whole = batch.Batch(
+            header, self._labeller.encoded, rows, span, batch.NONE_COUNTED, Contexts.merged(self._contexts)
+        )
+        self._rows, self._contexts, self._spreads, self._runs = [], [], [], []
         metrics.MESSAGES_ROUTED.inc(rows.size)
-        return list(shuffle(header, self._labeller.encoded, rows, span, spread))
+        return list(shuffle(whole, spread))
 
     def _check_topics(self) -> None:
         sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle

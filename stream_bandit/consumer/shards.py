@@ -17,7 +17,6 @@ from stream_bandit.store.ledger import (
 
 # A checkpoint rewrites whole tables, so it waits until the deltas that it frees outweigh those.
 _LEAST_BYTES = 200_000
-_BYTES_PER_ENTRY = 16
 
 
 @dataclass
@@ -95,8 +94,9 @@ class Shards:
 def _is_due(shard: _Shard) -> bool:
     if shard.bytes_since_checkpoint < _LEAST_BYTES:
         return False
-    entries = sum(len(shard.counts[name].keys) for name in shard.changed if name in shard.counts)
-    return shard.bytes_since_checkpoint >= 4 * entries * _BYTES_PER_ENTRY
+    return shard.bytes_since_checkpoint >= 2 * sum(
+        shard.counts[name].nbytes for name in shard.changed & shard.counts.keys()
+    )
 
 
 def _add(tables: dict[str, Counts], generation: str, counts: Counts) -> None:

@@ -57,7 +57,7 @@ class Watch:
         if read_installation(self._store) != self._installation:
             raise InstallationChanged
         metrics.OPEN_ROWS.set(open_rows)
-        metrics.OPEN_BYTES.set(sum(join.held.nbytes + join.roster.nbytes for join in joins))
+        metrics.OPEN_BYTES.set(sum(join.nbytes for join in joins))
         states = read_states(self._store).values()
         metrics.PROGRESS.set(min((state.position.watermark for state in states), default=0) / 1000)
         for tally in Tally:

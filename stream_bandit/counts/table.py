@@ -6,8 +6,9 @@ from typing import NamedTuple, Self, TypeVar
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, run_starts, sum_by_key
+from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts, sum_by_key
 from stream_bandit.counts import buckets
+from stream_bandit.counts.contexts import ContextCounts
 
 # A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
 _BUCKET_BITS = 30
@@ -42,6 +43,7 @@ class _Encoded(msgspec.Struct, array_like=True):
     keys: bytes
     values: bytes
     folded_at: int
+    contexts: bytes | None
 
 
 _decoder = msgspec.msgpack.Decoder(_Encoded)
@@ -68,13 +70,15 @@ class Counts:
         keys: Ints | None = None,
         values: Floats | None = None,
         folded_at: int = 0,
+        contexts: ContextCounts | None = None,
     ) -> None:
-        """`keys` are sorted and distinct."""
+        """`keys` are sorted and distinct. Only a contextual experiment has `contexts`."""
         self.cells = list(cells)
         self.columns = list(columns)
         self.keys = np.empty(0, np.int64) if keys is None else keys
         self.values = np.empty(0) if values is None else values
         self.folded_at = folded_at
+        self.contexts = contexts
         self._cell_indexes: dict[Cell, int] = {}
 
     @classmethod
@@ -91,10 +95,16 @@ class Counts:
         present = sums != 0
         return cls(cells, list(columns), keys[present], sums[present])
 
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self.values.nbytes + (self.contexts.nbytes if self.contexts else 0)
+
     def copy(self) -> "Counts":
-        return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at)
+        return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts)
 
     def add(self, other: "Counts") -> None:
+        if other.contexts:
+            self.contexts = self.contexts.plus(other.contexts) if self.contexts else other.contexts
         if len(self._cell_indexes) != len(self.cells):
             self._cell_indexes = {cell: index for index, cell in enumerate(self.cells)}
         column_indexes = {name: index for index, name in enumerate(self.columns)}
@@ -102,18 +112,13 @@ class Counts:
         cells = _indexes_of(other.cells, self.cells, self._cell_indexes)
         column, cell, start = unpack_keys(other.keys)
         keys = pack_keys(columns[column], cells[cell], start)
-        places = self.keys.searchsorted(keys)
-        if len(self.keys) and (self.keys.take(places, mode="clip") == keys).all():
-            self.values = self.values.copy()
-            self.values[places] += other.values
-        else:
-            self.keys, self.values = sum_by_key(
-                np.concatenate([self.keys, keys]), np.concatenate([self.values, other.values])
-            )
+        self.keys, self.values = add_by_key(self.keys, self.values, keys, other.values)
 
     def fold(self, now: int, edges: Iterable[int] = ()) -> None:
         """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""
         self.folded_at = max(self.folded_at, now)
+        if self.contexts:
+            self.contexts = self.contexts.folded(self.folded_at)
         column, cell, start = unpack_keys(self.keys)
         folded = buckets.fold(start, self.folded_at, edges)
         if (folded != start).any():
@@ -140,13 +145,15 @@ class Counts:
 
     def encode(self) -> bytes:
         arrays = self.keys.tobytes(), self.values.tobytes()
-        return msgspec.msgpack.encode(_Encoded(self.cells, self.columns, *arrays, self.folded_at))
+        contexts = self.contexts.encode() if self.contexts else None
+        return msgspec.msgpack.encode(_Encoded(self.cells, self.columns, *arrays, self.folded_at, contexts))
 
     @classmethod
     def decode(cls, blob: bytes | memoryview) -> Self:
         stored = _decoder.decode(blob)
         keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
-        return cls(stored.cells, stored.columns, keys, values, stored.folded_at)
+        contexts = ContextCounts.decode(stored.contexts) if stored.contexts else None
+        return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts)
 
 
 def _indexes_of(wanted: list[_Name], known: list[_Name], indexes: dict[_Name, int]) -> Ints:

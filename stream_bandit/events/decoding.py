@@ -49,15 +49,15 @@ def make_decoder(impressions: EventMapping | None, clicks: EventMapping | None) 
 def _decode_plain_impressions(
     decode: Callable[[Any], Impression], messages: Sequence[bytes | None]
 ) -> Decoded:
-    events, places, reasons = _convert_each(decode, messages, np.arange(len(messages)))
+    events, places, reasons = convert_each(decode, messages, np.arange(len(messages)))
     return Decoded(events, places, [], _NOWHERE, reasons)
 
 
 def _decode_plain_clicks(decode: Callable[[Any], Click], messages: Sequence[bytes | None]) -> Decoded:
-    return Decoded([], _NOWHERE, *_convert_each(decode, messages, np.arange(len(messages))))
+    return Decoded([], _NOWHERE, *convert_each(decode, messages, np.arange(len(messages))))
 
 
-def _convert_each(
+def convert_each(
     convert: Callable[[Any], _Item], inputs: Iterable[Any], places: Ints
 ) -> tuple[list[_Item], Ints, dict[int, str]]:
     """The results, their places, and the reason for each place that has none."""
@@ -94,7 +94,7 @@ class _MappedDecoder:
         self._decode = msgspec.json.Decoder(_shape_of(paths)).decode
 
     def decode(self, messages: Sequence[bytes | None]) -> Decoded:
-        objects, places, reasons = _convert_each(self._decode, messages, np.arange(len(messages)))
+        objects, places, reasons = convert_each(self._decode, messages, np.arange(len(messages)))
         is_impression, is_click = self._impressions.matches(objects), self._clicks.matches(objects)
         # Where both match, the kind with more conditions is the one that was meant.
         if self._clicks.conditions > self._impressions.conditions:
@@ -145,7 +145,7 @@ class _Reader(Generic[_Event]):
         if self._context:
             values = zip(*(_column(objects, path) for path in self._context.values()), strict=True)
             columns["context"] = [dict(zip(self._context, row, strict=True)) for row in values]
-        events, kept, failures = _convert_each(
+        events, kept, failures = convert_each(
             self._validate, zip(*columns.values(), strict=True), places[wanted]
         )
         reasons |= {place: re.sub(r"`\$\[(\d+)\]`", self._name_field, why) for place, why in failures.items()}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_bandit.arrays import Bools
 from stream_bandit.errors import BanditError
+from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import DTYPES, Rows
 
 FORMAT = 1
@@ -59,6 +60,8 @@ class Batch:
     span: NDArray[np.uint16]
     # In a retry: the rows that were counted before, and come along to meet the recovered ones.
     counted: Bools
+    # Each `place` is a row's index.
+    contexts: Contexts = NO_CONTEXTS
 
     def take(self, indexes: NDArray[np.intp] | slice) -> "Batch":
         """Keeps only the labels that these rows use."""
@@ -68,7 +71,10 @@ class Batch:
         labels = [self.labels[index] for index in used.nonzero()[0].tolist()]
         rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1)[rows.label])
         counted = self.counted[indexes] if self.header.retry else self.counted
-        return Batch(self.header, labels, rows, self.span[indexes], counted)
+        contexts = self.contexts
+        if contexts.size:
+            contexts = contexts.renumbered(np.arange(self.rows.size)[indexes], np.arange(rows.size))
+        return Batch(self.header, labels, rows, self.span[indexes], counted, contexts)
 
 
 NONE_COUNTED: Bools = np.empty(0, np.bool_)
@@ -78,17 +84,20 @@ class _Encoded(msgspec.Struct, array_like=True):
     header: Header
     labels: list[bytes]
     columns: list[memoryview]
+    context_width: int
 
 
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(_Encoded)
+_COLUMN_TYPES = [*DTYPES, *map(np.dtype, ("<u2", "?", "<i8", "<f8"))]
 _PREFIX = _MAGIC + bytes([FORMAT])
 
 
 def encode(batch: Batch) -> Iterator[bytes]:
     """One message, or several in order if one would be too large."""
-    columns = [column.data for column in (*batch.rows, batch.span, batch.counted)]
-    message = _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns))
+    arrays = *batch.rows, batch.span, batch.counted, batch.contexts.place, batch.contexts.values.ravel()
+    columns = [array.data for array in arrays]
+    message = _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns, batch.contexts.width))
     halves = _halve(batch) if len(message) > MAX_BYTES else None
     if halves is None:
         yield message
@@ -104,11 +113,9 @@ def decode(message: bytes | None) -> Batch | None:
     if (found := message[len(_MAGIC)]) != FORMAT:
         raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
-    *columns, span, counted = encoded.columns
-    rows = Rows._make(map(np.frombuffer, columns, DTYPES))
-    return Batch(
-        encoded.header, encoded.labels, rows, np.frombuffer(span, "<u2"), np.frombuffer(counted, np.bool_)
-    )
+    *columns, span, counted, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES)
+    contexts = Contexts(place, values.reshape(len(place), encoded.context_width))
+    return Batch(encoded.header, encoded.labels, Rows._make(columns), span, counted, contexts)
 
 
 def _halve(batch: Batch) -> tuple[Batch, Batch] | None:

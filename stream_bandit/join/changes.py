@@ -9,6 +9,8 @@ import numpy as np
 from stream_bandit.arrays import Floats, Ints, run_starts
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
+from stream_bandit.join.context_changes import Contextual, to_context_counts
+from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.labels import REWARD_NAMES, Labels
 from stream_bandit.join.rows import Rows
 from stream_bandit.join.rules import Credits, Resolution, Tally
@@ -30,12 +32,15 @@ class Change(NamedTuple):
     shown: Shown
     clicked: Shown | None
     credits: Credits | None
+    contextual: Contextual | None
 
 
 _Columns = TypeVar("_Columns", bound=tuple[np.ndarray, ...])
 
 
-def change_of(rows: Rows, resolution: Resolution, sign: float) -> Change:
+def change_of(
+    rows: Rows, resolution: Resolution, sign: float, labels: Labels, contexts: HeldContexts
+) -> Change:
     """What these rows contribute: with a sign of -1, what they contributed before new rows joined them."""
 
     def shown(indexes: Ints) -> Shown:
@@ -45,7 +50,18 @@ def change_of(rows: Rows, resolution: Resolution, sign: float) -> Change:
 
     credits = resolution.credits
     impressions = (resolution.tally == Tally.impressions).nonzero()[0]
-    return Change(shown(impressions), None if credits is None else shown(credits.impression), credits)
+    contextual = None
+    if len(these := impressions[labels.is_contextual[rows.label[impressions]]]):
+        rewards = np.zeros(rows.size)
+        if credits is not None:
+            rewards[credits.impression] = credits.reward
+        label, time, _, signs = shown(these)
+        values = contexts.find(rows.serial[these])
+        contextual = Contextual(
+            label, rows.key[these], time, rows.arrival[these], rewards[these], signs, values
+        )
+    clicked = None if credits is None else shown(credits.impression)
+    return Change(shown(impressions), clicked, credits, contextual)
 
 
 def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
@@ -66,6 +82,9 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
         for generation, counts in _part(whole, labels):
             if by_generation.setdefault(generation, counts) is not counts:
                 by_generation[generation].add(counts)
+    contextual = [change.contextual for change in changes if change.contextual]
+    for generation, contexts in to_context_counts(contextual, labels):
+        by_generation.setdefault(generation, Counts()).contexts = contexts
     return by_generation
 
 

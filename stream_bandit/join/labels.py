@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bandit.counts.table import Cell
+from stream_bandit.counts.terms import FeatureShape
 from stream_bandit.models.rewards import REWARDS
 
 REWARD_NAMES = list(REWARDS)
@@ -32,6 +33,9 @@ class Label(msgspec.Struct, array_like=True, omit_defaults=True):
     window: int = 0
     reward: str = "click"
     outcomes: dict[str, float] = {}
+    # Of a contextual experiment's impression.
+    features: FeatureShape | None = None
+    is_sampled: bool = False
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
@@ -53,8 +57,8 @@ class Labels:
         self._generation_numbers: dict[str, int] = {}
         self._cell_numbers: dict[tuple[str, Cell], int] = {}
         self.generation_of_cell = np.empty(0, np.int64)
-        self._fields = np.empty((5, 0), np.int64)
-        self.kind, self.lifetime, self.window, self.reward, self.cell = self._fields
+        self._fields = np.empty((7, 0), np.int64)
+        self._unpack_fields()
 
     def number(self, encoded: Sequence[bytes]) -> NDArray[np.int32]:
         numbers = list(map(self._numbers.get, encoded))
@@ -79,7 +83,13 @@ class Labels:
                 if cell == len(self.cells):
                     self.cells.append(label.cell)
                     generations.append(generation)
-            fields.append((label.kind, label.lifetime, label.window, REWARD_NAMES.index(label.reward), cell))
+            reward, position = REWARD_NAMES.index(label.reward), label.cell.position if label.cell else 0
+            is_contextual = label.features is not None
+            fields.append((label.kind, label.lifetime, label.window, reward, cell, position, is_contextual))
         self.generation_of_cell = np.append(self.generation_of_cell, np.array(generations, np.int64))
         self._fields = np.hstack([self._fields, np.array(fields, np.int64).T])
-        self.kind, self.lifetime, self.window, self.reward, self.cell = self._fields
+        self._unpack_fields()
+
+    def _unpack_fields(self) -> None:
+        self.kind, self.lifetime, self.window, self.reward, self.cell, self.position = self._fields[:-1]
+        self.is_contextual = self._fields[-1].astype(np.bool_)

@@ -9,6 +9,7 @@ import numpy as np
 from stream_bandit.arrays import Bools
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.changes import Change, change_of
+from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.held import HeldRows
 from stream_bandit.join.labels import Kind, Labels
 from stream_bandit.join.position import Position
@@ -37,6 +38,7 @@ class PartitionJoin:
     def __init__(self, labels: Labels, state: JoinState, roster_pages: Mapping[int, bytes]) -> None:
         self.held = HeldRows(labels)
         self.roster = Roster(roster_pages)
+        self.contexts = HeldContexts()
         self._labels = labels
         self._restored_at = self._settled_at = state.position.offset
         self._tallies = np.array(state.tallies)
@@ -50,6 +52,10 @@ class PartitionJoin:
     @property
     def next_offset(self) -> int:
         return self._position.offset
+
+    @property
+    def nbytes(self) -> int:
+        return self.held.nbytes + self.roster.nbytes + self.contexts.nbytes
 
     @property
     def is_restoring(self) -> bool:
@@ -109,6 +115,8 @@ class PartitionJoin:
         arrival = rows.arrival if batch.header.retry else np.maximum(rows.arrival, watermark)
         serial = np.arange(position.serial, position.serial + rows.size)
         position.serial += rows.size
+        if batch.contexts.size:
+            self.contexts.add(batch.contexts.renumbered(passed.nonzero()[0], serial))
         return rows._replace(arrival=arrival, serial=serial), passed
 
     def _take_unsettled(self) -> Rows:
@@ -117,7 +125,9 @@ class PartitionJoin:
 
     def _restore(self) -> None:
         rows = self._take_unsettled()
-        rows = rows.where(self.roster.holds(rows.serial))
+        is_held = self.roster.holds(rows.serial)
+        self.contexts.forget(rows.serial[~is_held])
+        rows = rows.where(is_held)
         rows = concatenate([self.held.extract(np.sort(rows.key)), rows])
         self.held.insert(rows.take(rows.key.argsort()))
 
@@ -147,12 +157,13 @@ class PartitionJoin:
         keep = (resolution.closes >= self._closed_until) & ~(resolution.is_copy & certain)
         self.roster.enter(rows.serial[keep & ~was_held], self._before_unsettled)
         self.roster.strike(rows.serial[was_held & ~keep])
+        self.contexts.forget(rows.serial[~keep])
         self.held.insert(rows.where(keep))
 
     def _count(self, rows: Rows, sign: int) -> Resolution:
         resolution = resolve(rows, self._labels, self._closed_until)
         self._tallies += sign * np.bincount(resolution.tally, minlength=len(Tally))
-        self._changes.append(change_of(rows, resolution, sign))
+        self._changes.append(change_of(rows, resolution, sign, self._labels, self.contexts))
         return resolution
 
     def _close(self) -> None:
@@ -165,5 +176,6 @@ class PartitionJoin:
         self._tallies[Tally.unmatched_clicks] += unmatched
         closed = resolution.closes < self._closed_until
         self.roster.strike(rows.serial[closed])
+        self.contexts.forget(rows.serial[closed])
         rows = rows.where(~closed)
         self.held.insert(rows.take(rows.key.argsort()))

@@ -17,6 +17,8 @@ TIMEOUT_SECONDS = 5.0
 _Client = TypeVar("_Client")
 _log = logging.getLogger("stream_bandit.kafka")
 _log.addHandler(logging.NullHandler())
+# One set of properties serves producers and consumers, and each would warn about the other's.
+_log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
 
 _CONSUMER_TUNING = {
     "fetch.wait.max.ms": 100,

@@ -1,5 +1,6 @@
 """Questions about topics and their offsets. All of them block, for at most a few seconds, unless they say not."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
@@ -88,15 +89,15 @@ class Cluster:
         return self._ask(partitions, OffsetSpec.latest())
 
     def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        return self.ask_ends(partitions).result()
+        return self._offsets(partitions, OffsetSpec.latest())
 
     def beginnings(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        return self._ask(partitions, OffsetSpec.earliest()).result()
+        return self._offsets(partitions, OffsetSpec.earliest())
 
-    def offsets_at(self, partitions: list[Partition], time: int) -> dict[Partition, int]:
-        """The first offset whose record time is `time` or later, or else the end."""
+    def offsets_at(self, partitions: list[Partition], moment: int) -> dict[Partition, int]:
+        """The first offset whose record time is `moment` or later, or else the end."""
         ends = self.ends(partitions)
-        found = self._ask(partitions, OffsetSpec.for_timestamp(max(time, 0))).result()
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(max(moment, 0)))
         return {at: ends[at] if offset < 0 else offset for at, offset in found.items()}
 
     def _check_login(self) -> None:
@@ -105,6 +106,15 @@ class Cluster:
         for error in self._connection_errors:
             if error.code() in _LOGIN_ERRORS:
                 raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap}: cannot log in: {error.str()}")
+
+    def _offsets(self, partitions: Iterable[Partition], spec: OffsetSpec) -> dict[Partition, int]:
+        """Asks again while a partition is between leaders, as a new one is."""
+        partitions, deadline = list(partitions), time.monotonic() + TIMEOUT_SECONDS
+        while True:
+            query = self._ask(partitions, spec)
+            if len(query.answered()) == len(partitions) or time.monotonic() > deadline:
+                return query.result()
+            time.sleep(0.05)
 
     def _ask(self, partitions: Iterable[Partition], spec: OffsetSpec) -> OffsetQuery:
         wanted = {TopicPartition(*partition): spec for partition in partitions}

@@ -1,4 +1,4 @@
-"""Writes to the shuffle and dead-letter topics, in order and without gaps."""
+"""Writes to the shuffle and dead-letter topics, in order."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,6 @@ class Writer:
             {
                 # Retry for ever: giving up on one message would leave a hole before the next.
                 "message.timeout.ms": 0,
-                "enable.gapless.guarantee": True,
                 "queue.buffering.max.messages": 0,
                 "delivery.report.only.error": True,
                 "on_delivery": self._on_failure,

@@ -19,6 +19,7 @@ from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.consumer.packing import Envelopes, hash_ids, pack
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join import batch
+from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Kind, Labels
 from stream_bandit.join.rows import Rows, concatenate
 from stream_bandit.kafka.cluster import Cluster
@@ -50,6 +51,7 @@ class _Readable(NamedTuple):
     """Each row's `serial` is its origin."""
 
     rows: Rows
+    contexts: Contexts
     partition: Ints
     # Of each thing that could be an id, in the unreadable letters that could be clicks.
     possible_click_keys: np.ndarray
@@ -68,7 +70,8 @@ def retry_dead_letters(settings: Settings) -> Retried:
             return Retried(still_unusable=readable.unusable)
         rows = readable.rows._replace(label=labels.number(labeller.encoded)[readable.rows.label])
         earliest_company = rows.arrival - labeller.longest_window - settings.grace
-        logged = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
+        logged, contexts = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
+        contexts = Contexts.merged([contexts, readable.contexts])
 
         everywhere = concatenate(list(logged.values()))
         was_dead = labels.kind[everywhere.label] == Kind.DEAD_LETTER
@@ -84,7 +87,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
             for at, end in log.ends.items():
                 recovered = rows.where(chosen & (readable.partition == at.number))
                 own_header = msgspec.structs.replace(header, retry=batch.Retry(run, end))
-                for message in _encode(own_header, recovered, logged[at], labels, origins):
+                for message in _encode(own_header, recovered, logged[at], contexts, labels, origins):
                     writer.send(at.topic, message, at.number)
             writer.flush(60)
         expect_joined(store, {at.number: end for at, end in cluster.ends(log.ends).items()})
@@ -97,7 +100,7 @@ def _read_again(
     settings: Settings, letters: Iterator[DeadLetter], labeller: Labeller, origins: Origins, partitions: int
 ) -> _Readable:
     decoders = {topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics}
-    parts, spreads, possible_ids, unusable = [], [np.empty(0, np.int64)], [], 0
+    parts, contexts, spreads, possible_ids, unusable = [], [], [np.empty(0, np.int64)], [], 0
     while chunk := sorted(islice(letters, _CHUNK), key=lambda letter: letter.topic):
         for topic, group in groupby(chunk, lambda letter: letter.topic):
             same = list(group)
@@ -105,18 +108,21 @@ def _read_again(
                 unusable += len(same)
                 continue
             envelopes = Envelopes(*np.array([(one.offset, one.record_time, one.arrival) for one in same]).T)
-            rows, spread, reasons = pack([one.original for one in same], envelopes, decoders[topic], labeller)
+            originals = [one.original for one in same]
+            rows, spread, reasons, own = pack(originals, envelopes, decoders[topic], labeller)
             serial = np.array([origins.number(one.stream, one.partition) for one in same]) | rows.serial
             # Ignored rows have no id. Distinct keys let a large batch of them be cut anywhere.
             rows = rows._replace(
                 serial=serial, key=np.where(rows.label == IGNORED, serial.view(np.uint64), rows.key)
             )
             parts.append(rows.where(rows.label != DEAD_LETTER))
+            contexts.append(own._replace(place=serial[own.place]))
             spreads.append(spread[rows.label != DEAD_LETTER] % partitions)
             unusable += len(reasons)
             if settings.mappings_of(topic)[1]:
                 possible_ids += _possible_ids(same[place] for place in reasons if not rows.key[place])
-    return _Readable(concatenate(parts), np.concatenate(spreads), hash_ids(possible_ids)["key"], unusable)
+    keys = hash_ids(possible_ids)["key"]
+    return _Readable(concatenate(parts), Contexts.merged(contexts), np.concatenate(spreads), keys, unusable)
 
 
 def _possible_ids(letters: Iterable[DeadLetter]) -> Iterator[str]:
@@ -139,7 +145,7 @@ def _lacking_clicks(
 
 
 def _encode(
-    header: batch.Header, recovered: Rows, logged: Rows, labels: Labels, origins: Origins
+    header: batch.Header, recovered: Rows, logged: Rows, contexts: Contexts, labels: Labels, origins: Origins
 ) -> Iterator[bytes]:
     if not recovered.size:
         return
@@ -148,5 +154,6 @@ def _encode(
     spans, span, offsets = origins.to_spans(rows.serial)
     header = msgspec.structs.replace(header, spans=spans)
     counted = np.arange(rows.size) < company.size
-    whole = batch.Batch(header, labels.encoded, rows._replace(serial=offsets), span, counted)
+    contexts = contexts.renumbered(rows.serial, np.arange(rows.size))
+    whole = batch.Batch(header, labels.encoded, rows._replace(serial=offsets), span, counted, contexts)
     yield from batch.encode(whole.take(rows.key.argsort(kind="stable")))

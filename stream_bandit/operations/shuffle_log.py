@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stream_bandit import times
 from stream_bandit.arrays import Ints, isin_sorted
 from stream_bandit.join import batch
+from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.position import Position
 from stream_bandit.join.rows import Keys, Rows, concatenate
@@ -80,14 +81,17 @@ class ShuffleLog:
 
     def rows_of(
         self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins
-    ) -> dict[Partition, Rows]:
-        """The rows that joins took in, that have one of these keys or origins. Their `serial` is their origin."""
+    ) -> tuple[dict[Partition, Rows], Contexts]:
+        """The rows that joins took in, that have one of these keys or origins; and their contexts.
+
+        A row's `serial` and a context's `place` are its origin."""
         keys, wanted = np.sort(keys), np.sort(wanted)
         starts = (
             self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), since)
         )
         routed: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
         recovered: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
+        contexts = []
         positions = {at: Position() for at in self.ends}
         for at, offset, read in self.batches(starts):
             rows = read.rows._replace(serial=origins.of_rows(read))
@@ -96,6 +100,7 @@ class ShuffleLog:
                 matching &= ~read.counted & positions[at].accept_retry(offset, read.header.retry)
             if matching.any():
                 rows = rows.take(matching)
+                contexts.append(read.contexts.renumbered(matching.nonzero()[0], rows.serial))
                 rows = rows._replace(label=labels.number(read.labels)[rows.label])
                 (recovered if read.header.retry else routed)[at].append(rows)
         return {

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from pydantic import ValidationError
 
+from stream_bandit.counts.contexts import ContextCounts
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
@@ -36,6 +37,8 @@ class _Exported(msgspec.Struct):
     archived: bool
     cells: list[Cell]
     columns: dict[str, _Column]
+    # A contextual experiment's sums of products, as they are stored.
+    contexts: bytes | None = None
 
 
 class _Versioned(msgspec.Struct):
@@ -60,7 +63,8 @@ def export_experiments(settings: Settings, path: Path) -> int:
         counts = tables.get(stored.generation, Counts())
         columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
         definition = stored.definition.model_dump(mode="json", exclude_none=True)
-        exported.append(_Exported(definition, stored.archived, counts.cells, columns))
+        contexts = counts.contexts.encode() if counts.contexts else None
+        exported.append(_Exported(definition, stored.archived, counts.cells, columns, contexts))
     try:
         path.write_bytes(msgspec.json.encode(_File(FORMAT, exported)))
     except OSError as error:
@@ -114,6 +118,7 @@ def _restore(exported: _Exported) -> tuple[StoredExperiment, Counts]:
             raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
         cell, start = np.array(column.cell, np.int64), np.array(column.start, np.int64)
         counts.add(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
+    counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )

@@ -1,4 +1,4 @@
-"""Which consumers are running, as each reports of itself. Only `status` reads this."""
+"""Which consumers are running, as each reports of itself. No count depends on it."""
 
 import msgspec
 

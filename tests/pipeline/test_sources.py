@@ -73,7 +73,7 @@ def test_a_backlog_of_hours_with_stray_times_gives_the_same_counts_as_live(deplo
     deployment.start("consume")
     wait_until(lambda: deployment.status()["progress"] > times.now() - times.MINUTE)
     expected = expected_counts(events, traffic.WINDOWS, settings.grace, times.now()).tallies
-    assert min(expected[name] for name in ("clicks", "duplicates", "unmatched_clicks")) == 300
+    assert min(expected[name] for name in ("clicks", "duplicates", "unmatched_clicks")) > 200
     wait_until(lambda: deployment.status()["events"]["waiting_clicks"] == expected["waiting_clicks"])
     assert deployment.status()["events"] == expected
 

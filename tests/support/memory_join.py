@@ -10,6 +10,7 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
+from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Kind, Label, Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
 from stream_bandit.join.rows import DTYPES, Rows
@@ -36,9 +37,15 @@ class MemoryJoin:
         arrays = Rows._make(
             np.array([row[index] for row in rows], dtype) for index, dtype in enumerate(DTYPES)
         )
+        places = [place for place, event in enumerate(events) if "values" in event]
+        contexts = Contexts.merged(
+            [Contexts(np.array(places), np.array([events[at]["values"] for at in places]))]
+        )
         span = batch.Span("topic", source, start, start + len(events), progress, is_first=start == 0)
         header = batch.Header("installation", 1, {"topic": self.sources}, self.grace, self.longest, [span])
-        routed = batch.Batch(header, labels, arrays, np.zeros(len(events), np.uint16), batch.NONE_COUNTED)
+        routed = batch.Batch(
+            header, labels, arrays, np.zeros(len(events), np.uint16), batch.NONE_COUNTED, contexts
+        )
         self.log += batch.encode(routed)
 
     def read(self, most=None):
@@ -86,7 +93,10 @@ class MemoryJoin:
         if "arm" not in event:
             return Label(Kind.CLICK, self.longest + self.grace, event.get("outcome", "")).encode()
         experiment = self.experiments[event["experiment"]]
-        lifetime, cell = experiment["window"] + self.grace, Cell(event["arm"])
+        lifetime, cell = (
+            experiment["window"] + self.grace,
+            Cell(event["arm"], position=event.get("position", 0)),
+        )
         return Label(Kind.IMPRESSION, lifetime, "", event["experiment"], cell, **experiment).encode()
 
     def _row(self, event, labels, offset):
