@@ -1,5 +1,7 @@
 """How much of each bucket's clicks has arrived, by a delay distribution learned from the clicks so far."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stream_bandit.arrays import Floats
@@ -10,18 +12,26 @@ from stream_bandit.models.observations import Buckets
 _POOLED_CLICKS = 20.0
 
 
-def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, window: int) -> Floats:
-    """Arms x buckets, from `histogram` (arms x delay bins) and `impressions` (arms x buckets).
+class Arrived(NamedTuple):
+    """Arms x buckets: the share of clicks that have arrived, and the weight that the estimate deserves."""
+
+    share: Floats
+    weight: Floats
+
+
+def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, window: int) -> Arrived:
+    """`histogram` is arms x delay bins, and `impressions` is arms x buckets.
 
     A delay longer than any that has been seen is taken not to happen, so learning starts with the first click.
     """
     used = histogram.any(0).nonzero()[0]
+    complete = Arrived(np.ones_like(impressions), np.ones_like(impressions))
     if not len(used):
-        return np.ones_like(impressions)
+        return complete
     histogram = histogram[:, used]
     due = _due(DELAY_EDGES[used], buckets, now, window)
     if due[-1].min() == 1:
-        return np.ones_like(impressions)
+        return complete
     # Each bin's clicks are set against only the impressions that are old enough to have had them.
     at_risk = impressions @ due
     clicks, by_bin = histogram.sum(1, keepdims=True), histogram.sum(0)
@@ -36,7 +46,10 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
         shares = _normalised(
             (histogram + _POOLED_CLICKS * pooled) / (rates(shares) * at_risk + _POOLED_CLICKS)
         )
-    return shares @ due.T
+    share = shares @ due.T
+    # The histogram does not say where in a bin the clicks fall. That error cancels between arms of like delays.
+    doubt = np.abs(shares - pooled) @ ((due > 0) & (due < 1)).T
+    return Arrived(share, 1 / (1 + rates(shares) * impressions * doubt**2 / np.maximum(share, 1e-9)))
 
 
 def _due(edges: Floats, buckets: Buckets, now: int, window: int) -> Floats:

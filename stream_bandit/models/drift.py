@@ -10,6 +10,7 @@ from scipy.special import xlogy
 
 from stream_bandit.arrays import Floats, Ints, run_starts
 from stream_bandit.models import kalman
+from stream_bandit.models.change_points import lone_changes
 from stream_bandit.models.periods import SHORTEST_PERIOD
 from stream_bandit.models.priors import RatePrior
 from stream_bandit.models.rates import Rate
@@ -31,6 +32,8 @@ _LEVEL_DRIFTS = np.array([0, 0.15, 1.2, 0, 1.2])[:, None]
 _LEVEL_JUMPS = np.array([0, 0, 0, 1, 1])[:, None]
 _LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.005, 0.005])
 _WIDEST_PRIOR = 4.0
+# No period fixes a rate to better than a part in a thousand, which also keeps the algebra well conditioned.
+_MOST_PRECISION = 1e6
 _TINY = 1e-12
 
 
@@ -83,7 +86,13 @@ def current_rates(
     if of_arms[0] == of_level[0] == 0:
         # If nothing moves, the conjugate posterior is exact.
         means[0], variances[0] = np.log(alpha / beta), rate.natural_variance(alpha, beta)
-    mean, variance = _mixed(weights, means, variances)
+    mean, variance = _mixed(weights[:, None], _aligned(weights, means, variances), variances)
+    if arms_move and (still := weights[of_arms == 0].sum()):
+        level = weights @ level
+        factors = np.exp((level - level @ shown / shown.sum()) * rate.dispersion(rate.from_natural(centre)))
+        chances, means, variances = lone_changes(rate, events, exposure * factors[:, None], days, prior)
+        weights = np.vstack([1 - still * chances.sum(0), still * chances])
+        mean, variance = _mixed(weights, np.vstack([mean, means]), np.vstack([variance, variances]))
     return rate.matching(rate.from_natural(mean.clip(-25, 25)), np.minimum(variance, _WIDEST_PRIOR))
 
 
@@ -104,7 +113,9 @@ def _linearised(rate: Rate, events: Floats, exposure: Floats, guess: Floats) -> 
     alpha, beta = alpha + events, beta + rest
     mean, exposure = rate.mean(alpha, beta), rate.exposure_of(events, rest)
     precisions = exposure * mean * rate.dispersion(mean)
-    return np.log(alpha / beta) + (events - exposure * mean) / (precisions + _TINY), precisions
+    return np.log(alpha / beta) + (events - exposure * mean) / (precisions + _TINY), np.minimum(
+        precisions, _MOST_PRECISION
+    )
 
 
 def _jumps(events: Floats, exposure: Floats, days: Floats) -> tuple[Floats, Floats]:
@@ -134,11 +145,16 @@ def _arm_hypotheses(days: Floats, jumps: Floats, arms_move: bool) -> tuple[Float
     return steps, odds
 
 
+def _aligned(weights: Floats, means: Floats, variances: Floats) -> Floats:
+    """Without the shifts between hypotheses that all arms make together, which cannot change who is best."""
+    say = (weights @ variances) ** -2
+    shifts = means @ say / say.sum()
+    return np.asarray(means - (shifts - weights @ shifts)[:, None])
+
+
 def _mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """One normal for a mixture, leaving out any shift that all arms make together.
+    """One normal for a mixture.
 
     Variances are averaged geometrically: a small chance of a very wide hypothesis should not widen every draw."""
-    mean, within = weights @ means, np.exp(weights @ np.log(variances))
-    apart = means - mean
-    apart -= (apart @ within**-2 / (within**-2).sum())[:, None]
-    return mean, within + weights @ apart**2
+    mean, within = (weights * means).sum(0), np.exp((weights * np.log(variances)).sum(0))
+    return mean, within + (weights * (means - mean) ** 2).sum(0)

@@ -10,7 +10,7 @@ from stream_bandit.models.drift import current_rates
 from stream_bandit.models.observations import delay_histogram, numbered, observe, sum_by, table_of
 from stream_bandit.models.periods import outages, period_levels
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
-from stream_bandit.models.priors import RatePrior, learn_prior
+from stream_bandit.models.priors import RatePrior, learn_prior, standing
 from stream_bandit.models.rewards import REWARDS
 from stream_bandit.models.segments import SegmentEffects, fit_segments
 from stream_bandit.models.surroundings import fit_levels
@@ -44,11 +44,14 @@ class _Study:
         self.added_variance = np.zeros(len(self.arms))
 
         histogram = delay_histogram(counts, self.arm_of_cell, len(self.arms))
-        arrived = delay.arrived(histogram, self._by_bucket(impressions), buckets, now, experiment.window)
+        shown = self._by_bucket(impressions)
+        arrived, weight = delay.arrived(histogram, shown, buckets, now, experiment.window)
         # An impression that has been clicked is fully seen, however young.
         exposure = np.maximum(impressions * arrived[self.arm, self.bucket], events / self.rate.ceiling)
-        clumping = 1.0 if experiment.prior else self.reward.clumping(counts)
-        self.events, self.exposure = events / clumping, np.maximum(exposure / clumping, 1e-9 * impressions)
+        if experiment.prior is None:
+            weight = weight * standing(shown.sum(1))[:, None] / self.reward.clumping(counts)
+        weight = weight[self.arm, self.bucket]
+        self.events, self.exposure = events * weight, np.maximum(exposure, 1e-9 * impressions) * weight
         self.events_table = self._by_bucket(self.events)
         silent = outages(self.events_table, self._by_bucket(self.exposure), self.times)
         self.exposure[silent[self.bucket]] = 0

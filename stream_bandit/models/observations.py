@@ -5,15 +5,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stream_bandit.arrays import Bools, Floats, Ints
+from stream_bandit.arrays import Bools, Floats, Ints, run_starts
 from stream_bandit.counts.buckets import FINEST
 from stream_bandit.counts.columns import DELAYS, IMPRESSIONS, TIME_OF_DAY
-from stream_bandit.counts.table import Counts, unpack_keys
+from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.times import DAY
 
 _Label = TypeVar("_Label", bound=Hashable)
 _DELAY_BINS = {name: index for index, name in enumerate(DELAYS)}
+_KEYS_A_CELL = int(pack_keys(0, np.array(1), np.array(0)))
 _NEGLIGIBLE_WEIGHT = 1e-9
 
 
@@ -66,9 +67,12 @@ def observe(counts: Counts, events_column: str) -> Observations:
 
 def delay_histogram(counts: Counts, arm_of_cell: Ints, arms: int) -> Floats:
     """Arms x delay bins of first clicks."""
+    # Keys are ordered by column and then by cell, so each cell's sum in a column is one run of them.
+    runs = run_starts(counts.keys // _KEYS_A_CELL).nonzero()[0]
+    column, cell, _ = unpack_keys(counts.keys[runs])
     bins = np.array([_DELAY_BINS.get(name, len(DELAYS)) for name in counts.columns])
-    column, cell, _ = unpack_keys(counts.keys)
-    return table_of(arm_of_cell[cell], bins[column], counts.values, (arms, len(DELAYS) + 1))[:, :-1]
+    sums = np.maximum(np.add.reduceat(counts.values, runs), 0)
+    return table_of(arm_of_cell[cell], bins[column], sums, (arms, len(DELAYS) + 1))[:, :-1]
 
 
 def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
@@ -92,7 +96,8 @@ def _buckets_of(counts: Counts) -> tuple[Buckets, Ints, Ints, Floats]:
     # Join takes an impression back when an earlier copy of it turns up, which can leave a sum of 0.
     if not (present := impressions > 0).all():
         cell, start, impressions = cell[present], start[present], impressions[present]
-    starts = np.unique(start)
+    starts = np.sort(start)
+    starts = starts[run_starts(starts)]
     bucket = starts.searchsorted(start)
     times = counts.column(TIME_OF_DAY)
     time_of_day = sum_by(starts.searchsorted(times.start), times.value, len(starts))[: len(starts)]

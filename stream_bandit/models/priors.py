@@ -13,8 +13,7 @@ from stream_bandit.models.rewards import REWARDS
 # arms that differ by about a third; it matters only while there are few arms or few clicks.
 _VARIANCES = np.geomspace(0.05, 3.2, 13)[:, None] ** 2
 _LOG_PRIOR = -0.5 * (np.log(np.sqrt(_VARIANCES[:, 0]) / 0.33) / 0.6) ** 2
-# An arm with this many impressions has half a say, so that a lucky handful cannot loosen the prior for itself.
-_HALF_SAY = 50
+_HANDFUL = 50
 
 
 class RatePrior(NamedTuple):
@@ -29,6 +28,12 @@ def fixed_prior(experiment: Experiment) -> Floats:
     return np.array([*((prior.alpha, prior.beta) if prior else (1.0, 1.0)), *sizes])
 
 
+def standing(impressions: Floats) -> Floats:
+    """The weight of each arm's evidence. Beside well-measured arms, an arm's first handful of impressions counts
+    for little: they are often its makers' own, and luck in them would loosen the very prior that should tame it."""
+    return np.asarray(np.minimum(impressions / min(_HANDFUL, impressions.max() / 10), 1) ** 2)
+
+
 def learn_prior(rate: Rate, events: Floats, exposure: Floats) -> RatePrior:
     """The distribution that the arms' rates come from, by its marginal likelihood over a grid of spreads."""
     rest = np.maximum(rate.beta_of(events, exposure), 0)
@@ -41,7 +46,7 @@ def learn_prior(rate: Rate, events: Floats, exposure: Floats) -> RatePrior:
     mean_variances = 1 / (weights @ information)
     alpha, beta = rate.matching(means, _VARIANCES)
     by_arm = rate.log_normaliser(alpha + events, beta + rest) - rate.log_normaliser(alpha, beta)
-    fit = by_arm @ (exposure / (exposure + _HALF_SAY)) + 0.5 * np.log(mean_variances) + _LOG_PRIOR
+    fit = by_arm.sum(1) + 0.5 * np.log(mean_variances) + _LOG_PRIOR
     odds = np.exp(fit - fit.max())
     odds /= odds.sum()
     alpha, beta = rate.matching(odds @ means[:, 0], odds @ (_VARIANCES[:, 0] + mean_variances))

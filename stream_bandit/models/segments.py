@@ -15,9 +15,9 @@ from stream_bandit.models.priors import RatePrior
 
 # The variance of affinities is 1 / strength. Even odds go to "segments make no difference", the last.
 _STRENGTHS = np.array([0.5, 1.5, 4, 10, 25, 70, 250, 1e6])
-_LOG_PRIOR = np.log([1, 1, 1, 1, 1, 1, 1, 7])
+_LOG_PRIOR = np.log([0.05, 0.3, 1, 1, 1, 1, 1, 5.35])
 # A level's prior is worth this many events.
-_LEVEL_STRENGTH = 2.0
+_LEVEL_STRENGTH = 1.0
 
 
 class SegmentEffects(NamedTuple):

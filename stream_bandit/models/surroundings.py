@@ -9,6 +9,8 @@ from stream_bandit.models.priors import RatePrior
 
 # Of a log level, before any evidence.
 _LEVEL_VARIANCE = 1.0
+# Keeps the curvature positive when counts are so large that rounding swamps the prior.
+_ROUNDING = 1 + 1e-9
 
 
 class Levels(NamedTuple):
@@ -31,7 +33,7 @@ def fit_levels(events: Floats, exposure: Floats, prior: RatePrior) -> Levels:
         adjusted = exposure * np.exp(logs)
         portions = adjusted / (prior_exposure + adjusted.sum(1, keepdims=True))
         expected = strengths @ portions
-        curvature = np.diag(expected + 1 / _LEVEL_VARIANCE) - (portions.T * strengths) @ portions
+        curvature = np.diag(expected * _ROUNDING + 1 / _LEVEL_VARIANCE) - (portions.T * strengths) @ portions
         step = np.linalg.solve(curvature, events.sum(0) - expected - logs / _LEVEL_VARIANCE)
         longest = np.abs(step).max()
         logs += step / max(longest, 1)

@@ -1,0 +1,85 @@
+"""Clicks lost by the default policy, beside textbook Thompson sampling in the same worlds.
+
+The full run takes about half an hour of CPU. Set UPWORTHY_TESTS to a CSV file with the columns test, impressions
+and clicks to include real headline tests.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import Row, main
+from benchmarks.worlds import HELD_OUT, chapelle_li, upworthy
+from stream_bandit.simulation.runs import run_once, summarise
+from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, Scenario
+
+# Chapelle and Li (2011), table 1: Thompson sampling's lost clicks, by the delay of feedback.
+_PUBLISHED = {100: 11_550, 1000: 59_256}
+
+
+class Group(NamedTuple):
+    """`target` is the most that the geometric mean of the ratios to textbook's regret may be."""
+
+    scenarios: dict[str, Scenario]
+    runs: int = 100
+    target: float | None = None
+
+
+def groups() -> dict[str, Group]:
+    found = {
+        "standard": Group(STANDARD, target=0.70),
+        "held-out": Group(HELD_OUT),
+        "other built-in": Group({name: each for name, each in SCENARIOS.items() if name not in STANDARD}),
+    }
+    if path := os.environ.get("UPWORTHY_TESTS"):
+        found["Upworthy"] = Group({"Upworthy": upworthy(Path(path))}, 1000, 0.85)
+    return found
+
+
+def regrets(scenario: Scenario, runs: range) -> np.ndarray:
+    """Runs x (default, textbook)."""
+    played = (run_once(scenario, ("default", "textbook"), 0, number) for number in runs)
+    return np.array([[run.regret for run in each.values()] for each in played])
+
+
+def ratio_of(pairs: np.ndarray) -> tuple[float, float]:
+    """The ratio of mean regrets, and its standard error given that the runs are paired."""
+    ours, textbook = pairs.T
+    ratio = ours.mean() / textbook.mean()
+    return ratio, summarise((ours - ratio * textbook) / textbook.mean()).standard_error
+
+
+def lost_clicks(delay: int, runs: range) -> list[float]:
+    return [run_once(chapelle_li(delay), ["textbook"], 0, number)["textbook"].lost.sum() for number in runs]
+
+
+def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
+    ratios = []
+    for name, scenario in list(group.scenarios.items())[: 1 if quick else None]:
+        pairs = regrets(scenario, range(2 if quick else group.runs))
+        (ours, our_error), (textbook, its_error) = map(summarise, 100 * pairs.T)
+        ratio, error = ratio_of(pairs)
+        ratios.append(ratio)
+        work = f"Regret, {name} (± {our_error:.2f}; {ratio:.2f} ± {error:.2f} of textbook's)"
+        yield Row(work, ours, "%", f"textbook (± {its_error:.2f})", textbook, lower_is_better=True)
+    work = f"Regret, geometric mean of {title}"
+    yield Row(work, geometric_mean(ratios), "of textbook's", target=group.target, lower_is_better=True)
+
+
+def run(quick: bool = False) -> list[Row]:
+    rows = [row for title, group in groups().items() for row in _group_rows(title, group, quick)]
+    for delay in [1000] if quick else _PUBLISHED:
+        lost, error = summarise(lost_clicks(delay, range(2 if quick else 100)))
+        work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} clicks lost, {_PUBLISHED[delay]:,} published"
+        rows.append(
+            Row(work, 100 * abs(lost / _PUBLISHED[delay] - 1), "% apart", target=10, lower_is_better=True)
+        )
+    return rows
+
+
+if __name__ == "__main__":
+    main(run)

@@ -1,0 +1,115 @@
+"""Worlds beyond the built-in scenarios: held-out ones, real headline tests, and a published set-up."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stream_bandit.simulation.scenarios import Scenario, draw_rates, world_of
+from stream_bandit.simulation.world import World
+from stream_bandit.times import HOUR, MINUTE, SECOND
+
+# The held-out worlds were first run after the defaults had been fixed. Tune on other worlds, or they stop
+# being evidence.
+_STEPS = 96
+
+
+def _world(rates, impressions, step=15 * MINUTE, **fields) -> World:
+    return replace(world_of(rates, _STEPS), impressions=impressions, step=step, **fields)
+
+
+def rare(rng):
+    """8 arms near 0.05%."""
+    return _world(draw_rates(rng, 8, 0.0005, 0.35), 20_000)
+
+
+def common(rng):
+    """5 arms near 50%."""
+    return _world(rng.beta(30, 30, 5), 150)
+
+
+def quiet(rng):
+    """6 arms near 3%, and about 300 clicks in all."""
+    return _world(draw_rates(rng, 6, 0.03, 0.25), 100, HOUR)
+
+
+def busy(rng):
+    """12 arms near 1%, and about 150,000 clicks in all."""
+    return _world(draw_rates(rng, 12, 0.01, 0.2), 100_000, MINUTE)
+
+
+def pair(rng):
+    """2 arms near 5%."""
+    return _world(draw_rates(rng, 2, 0.05, 0.15), 500)
+
+
+def reshuffle(rng):
+    """8 arms near 4%, whose rates are all drawn again halfway."""
+    return _world(np.repeat([draw_rates(rng, 8, 0.04, 0.4) for _ in range(2)], _STEPS // 2, 0), 2000)
+
+
+def comeback(rng):
+    """6 arms near 2%. A third of the way in, a loser rises to 30% above the best."""
+    rates = np.tile(draw_rates(rng, 6), (_STEPS, 1))
+    rates[_STEPS // 3 :, rng.choice(rates[0].argsort()[:-1])] = 1.3 * rates[0].max()
+    return _world(rates, 5000)
+
+
+def fatigue(rng):
+    """16 arms near 1.5%, launched over four days, each of which halves in one to four days."""
+    ages = np.arange(_STEPS)[:, None] - np.append(np.zeros(4), rng.integers(0, _STEPS, 12))
+    rates = draw_rates(rng, 16, 0.015) * np.exp2(-ages / rng.uniform(24, 96, 16))
+    return _world(np.where(ages < 0, np.nan, rates), 10_000, HOUR)
+
+
+def everything(rng):
+    """15 arms near 1%, with drift, a daily swing and clicks that take 20 minutes."""
+    swing = 1 + 0.4 * np.sin(2 * np.pi * (np.arange(_STEPS)[:, None] / 48 + rng.random()))
+    rates = draw_rates(rng, 15, 0.01, 0.4) * swing * np.exp(rng.normal(0, 0.03, (_STEPS, 15)).cumsum(0))
+    return _world(rates, 8000, 30 * MINUTE, median_delay=20 * MINUTE, delay_sigma=1.3, window=4 * HOUR)
+
+
+HELD_OUT: dict[str, Scenario] = {
+    each.__name__: each
+    for each in (rare, common, quiet, busy, pair, reshuffle, comeback, fatigue, everything)
+}
+
+
+def upworthy(path: Path) -> Scenario:
+    """A random test in each run: its observed rates as the truth, and its own impressions in 30 steps."""
+    tests = pl.read_csv(path).partition_by("test", maintain_order=True)
+
+    def scenario(rng):
+        impressions, clicks = tests[rng.integers(len(tests))]["impressions", "clicks"].to_numpy().T
+        return replace(world_of(clicks / impressions, 30), impressions=int(impressions.sum()) // 30)
+
+    return scenario
+
+
+def chapelle_li(delay: int, impressions: int = 1_000_000) -> Scenario:
+    """Ten Beta(4, 4) arms, one replaced with chance 0.001 an impression; feedback every `delay` impressions."""
+
+    def scenario(rng):
+        changes = (rng.random(impressions) < 0.001).nonzero()[0]
+        # A step ends at each feedback, and also at each replacement.
+        starts = np.union1d(changes, np.arange(0, impressions, delay))
+        occupants = np.tile(np.arange(10), (len(starts), 1))
+        occupants[starts.searchsorted(changes), rng.integers(10, size=len(changes))] = 10 + np.arange(
+            len(changes)
+        )
+        occupants = np.maximum.accumulate(occupants)
+        rates = rng.beta(4, 4, 10 + len(changes))
+        ends = np.append(starts[1:], impressions)
+        return World(
+            [str(arm) for arm in range(len(rates))],
+            rates[occupants][:, None],
+            ends - starts,
+            step=2 * SECOND,
+            median_delay=0,
+            window=SECOND,
+            occupants=occupants,
+            held_back=ends % delay > 0,
+        )
+
+    return scenario
