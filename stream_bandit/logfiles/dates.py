@@ -6,6 +6,10 @@ from stream_bandit.errors import InvalidInput
 
 _DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"]
 _DAY_FIRST, _MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+# Polars reads a spelling of fixed width seven times as fast, so those are tried first.
+_FIXED_CLOCKS = [
+    f"%H:%M:%S{fraction}{utc}" for fraction in ("", ".%3f", ".%6f") for utc in ("", "Z", "+00:00")
+]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M:%S%.f UTC", "%H:%M", "%H:%M%#z", "%I:%M:%S %p", "%I:%M %p"]
 # Epoch units can be told apart from 1973 on. A small number is more likely a spreadsheet's day count.
 _EARLIEST, _LATEST = 1e11, 4.1e12
@@ -31,7 +35,7 @@ class TimeReader:
         times = _parse(texts, self._working[0]) if self._working else _from_epoch(texts)
         for known in self._working[1:]:
             if times.has_nulls():
-                times = times.fill_null(_parse(texts, known))
+                times = times.fill_null(_parse(texts.set(times.is_not_null(), None), known))
         if self._given:
             return times
         if self._working and times.has_nulls():
@@ -45,7 +49,10 @@ class TimeReader:
         first = unread.head(1)
         dates = [self._order_of(unread)] if first.str.contains(r"^\d\d?/\d\d?/\d{4}")[0] else _DATES
         for date in dates:
-            for spelling in (*(f"{date}{gap}{clock}" for gap in " T" for clock in _CLOCKS), date):
+            for spelling in (
+                *(f"{date}{gap}{clock}" for gap in " T" for clock in _FIXED_CLOCKS + _CLOCKS),
+                date,
+            ):
                 if spelling not in self._working and not _parse(first, spelling).has_nulls():
                     return spelling
         return None
@@ -64,7 +71,7 @@ class TimeReader:
 
 
 def _parse(texts: pl.Series, spelling: str) -> pl.Series:
-    return texts.str.to_datetime(spelling, time_unit="ms", strict=False).cast(pl.Int64)
+    return texts.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False).cast(pl.Int64)
 
 
 def _from_epoch(texts: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """Estimates what a policy would have earned on a log, from the propensities with which it was logged."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
@@ -216,7 +217,7 @@ def _notes(log: Log, arms: list[str]) -> list[str]:
     notes = [f"{log.repeated_ids:,} rows repeat an earlier row's id, and are left out."] * bool(
         log.repeated_ids
     )
-    plain = [arm.casefold().rstrip(".") for arm in arms]
+    plain = [unicodedata.normalize("NFKC", arm).casefold().rstrip(".") for arm in arms]
     alike, times = Counter(plain).most_common(1)[0]
     if times > 1:
         names = " and ".join(repr(arm) for arm, other in zip(arms, plain, strict=True) if other == alike)

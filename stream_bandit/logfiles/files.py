@@ -57,7 +57,7 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[T
                     shutil.copyfileobj(file, unzipped)
             yield _Parquet(path)
             return
-        if b"\0" in head[:100] or head.startswith(b"PK\3\4"):
+        if b"\0" in head[:4] or head.startswith(b"PK\3\4"):
             raise InvalidInput("not UTF-8 text; save it as CSV in UTF-8, or as JSON Lines or Parquet")
         text = head.removeprefix(b"\xef\xbb\xbf")
         file.seek(len(head) - len(text))
@@ -65,7 +65,8 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[T
             raise InvalidInput("the file is empty")
         if re.match(rb"\s*\[\s*{", text):
             raise InvalidInput("this is a JSON array; write JSON Lines, with one object on each line")
-        yield _JsonLines(file, text) if text.lstrip().startswith(b"{") else _Csv(file, text, is_header)
+        is_json = any(line.lstrip().startswith(b"{") for line in text.lstrip().splitlines()[:3])
+        yield _JsonLines(file, text) if is_json else _Csv(file, text, is_header)
 
 
 class _Parquet:

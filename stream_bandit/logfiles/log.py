@@ -190,6 +190,9 @@ def _ids(values: pl.Series) -> pl.Series:
 
 
 def _clicks(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String and ((clicked := values == "1") | (values == "0")).all():
+        return clicked
+
     def read(text: pl.Expr) -> pl.Expr:
         word = _text(text).str.to_lowercase().str.replace(r"[.,]0+(e[+-]?0+)?$", "")
         return word.replace_strict(_CLICKS, default=None, return_dtype=pl.Boolean)

@@ -1,8 +1,19 @@
 import csv
 import io
 import json
+import re
+from pathlib import Path
 
 import httpx
+from typer.testing import CliRunner
+
+from stream_bandit.cli.main import app
+
+
+def in_process(deployment, *arguments):
+    result = CliRunner().invoke(app, arguments, env=deployment.env, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def test_report_in_every_form(deployment):
@@ -28,21 +39,28 @@ def test_report_in_every_form(deployment):
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in served["arms"]] == counted
     assert httpx.get(f"{url}/v1/experiments/nope/report").status_code == 404
 
-    assert "8 impressions, 2 clicks" in deployment.cli("report", "home/banner").stdout
-    rows = csv.DictReader(io.StringIO(deployment.cli("report", "--all", "--csv").stdout))
+    assert "8 impressions, 2 clicks" in in_process(deployment, "report", "home/banner")
+    rows = csv.DictReader(io.StringIO(in_process(deployment, "report", "--all", "--csv")))
     assert [(row["arm"], row["clicks"]) for row in rows] == [("blue", "2"), ("green", "0"), ("x", "0")]
     daily = ("report", "--all", "--by", "day", "--since")
-    assert deployment.cli(*daily, "2025-03-01", "--csv").stdout.splitlines() == [
+    assert in_process(deployment, *daily, "2025-03-01", "--csv").splitlines() == [
         "experiment,day,arm,impressions,clicks,reward",
         "home/banner,2025-03-01,blue,3,1,1.0",
         "home/banner,2025-03-02,blue,5,1,1.0",
     ]
-    (total,) = json.loads(deployment.cli(*daily, "2025-03-02", "--json").stdout)["totals"]
+    (total,) = json.loads(in_process(deployment, *daily, "2025-03-02", "--json"))["totals"]
     assert (total["day"], total["impressions"]) == ("2025-03-02", 5)
 
     httpx.delete(f"{url}/v1/experiments/home%2Fbanner").raise_for_status()
-    archived = deployment.report("home/banner")
+    archived = json.loads(in_process(deployment, "report", "home/banner", "--json"))
     assert (archived["archived"], archived["impressions"]) == (True, 8)
     unknown = deployment.cli("report", "nope", check=False)
     assert (unknown.returncode, "nope" in unknown.stderr, "Traceback" in unknown.stderr) == (1, True, False)
     assert deployment.cli("report", check=False).returncode == 2
+
+    for example in re.findall(
+        r"^\$ stream-bandit (report [^#\n]*)", Path("docs/reports.md").read_text(), re.M
+    ):
+        assert "blue" in in_process(
+            deployment, *example.replace("home-banner", "home/banner").replace("2026", "2025").split()
+        )

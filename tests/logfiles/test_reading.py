@@ -99,6 +99,8 @@ WRONG = [
     (b"PAR1 and no more", "log"),
     ('{"arm": "a", "click": 1}\n\n{"arm": "a", "click": "maybe"}', "row 3, column 'click'"),
     ('{"arm": "a", "click": 1}\n{"arm": "a", "cl', "row 2: expected one whole JSON object"),
+    ('# March\n{"arm": "a", "click": 1}', "row 1: expected one whole JSON object"),
+    (with_times("14.03.26 10:00:00", "02.03.26 11:30:00"), "row 2, column 'timestamp'"),
     ('[{"arm": "a", "click": 1}]', "JSON array"),
 ]
 
@@ -113,6 +115,12 @@ def test_flags_name_columns_and_the_spelling_of_times(read):
     content = with_times("01/03/2026 10:00", "02/03/2026 11:30").replace("arm", "banner")
     rows = read(content, columns={"arm": "Banner", "propensity": ""}, time_format="%d/%m/%Y %H:%M")
     assert rows[1] == ("7", False, TIMES[1])
+
+
+def test_fractions_and_zones_may_differ_from_row_to_row(read):
+    endings = {"": 0, ".5": 500, ".250Z": 250, ".125999+00:00": 125, "Z": 0, ".010-00:01": 60_010, ".020": 20}
+    content = "arm,click,time\n" + "".join(f"a,0,2026-03-14T10:00:00{ending}\n" for ending in endings)
+    assert [time - TIMES[0] for _, _, time in read(content)] == list(endings.values())
 
 
 def test_nested_json_fields_are_columns(read):
