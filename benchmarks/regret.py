@@ -74,7 +74,7 @@ def run(quick: bool = False) -> list[Row]:
     rows = [row for title, group in groups().items() for row in _group_rows(title, group, quick)]
     for delay in [1000] if quick else _PUBLISHED:
         lost, error = summarise(lost_clicks(delay, range(2 if quick else 100)))
-        work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} clicks lost, {_PUBLISHED[delay]:,} published"
+        work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} lost, {_PUBLISHED[delay]:,} published"
         rows.append(
             Row(work, 100 * abs(lost / _PUBLISHED[delay] - 1), "% apart", target=10, lower_is_better=True)
         )

@@ -87,29 +87,21 @@ def upworthy(path: Path) -> Scenario:
     return scenario
 
 
-def chapelle_li(delay: int, impressions: int = 1_000_000) -> Scenario:
-    """Ten Beta(4, 4) arms, one replaced with chance 0.001 an impression; feedback every `delay` impressions."""
+def chapelle_li(delay: int) -> Scenario:
+    """Ten Beta(4, 4) arms, one replaced with chance 0.001 an impression; feedback every `delay` impressions.
+
+    A replacement takes effect when a batch starts, so a new arm waits the whole delay for its first feedback."""
 
     def scenario(rng):
-        changes = (rng.random(impressions) < 0.001).nonzero()[0]
-        # A step ends at each feedback, and also at each replacement.
-        starts = np.union1d(changes, np.arange(0, impressions, delay))
-        occupants = np.tile(np.arange(10), (len(starts), 1))
-        occupants[starts.searchsorted(changes), rng.integers(10, size=len(changes))] = 10 + np.arange(
-            len(changes)
-        )
+        steps = 1_000_000 // delay
+        changes = (rng.random(steps * delay) < 0.001).nonzero()[0] // delay
+        occupants = np.tile(np.arange(10), (steps, 1))
+        np.maximum.at(occupants, (changes, rng.integers(10, size=len(changes))), 10 + np.arange(len(changes)))
         occupants = np.maximum.accumulate(occupants)
         rates = rng.beta(4, 4, 10 + len(changes))
-        ends = np.append(starts[1:], impressions)
+        arms = [str(arm) for arm in range(len(rates))]
         return World(
-            [str(arm) for arm in range(len(rates))],
-            rates[occupants][:, None],
-            ends - starts,
-            step=2 * SECOND,
-            median_delay=0,
-            window=SECOND,
-            occupants=occupants,
-            held_back=ends % delay > 0,
+            arms, rates[occupants][:, None], delay, 2 * SECOND, 0, window=SECOND, occupants=occupants
         )
 
     return scenario

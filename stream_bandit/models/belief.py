@@ -1,5 +1,6 @@
 """What is believed about some arms' reward per impression, in one segment."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,16 @@ class Estimates(NamedTuple):
     mean: Floats
     low: Floats
     high: Floats
+
+
+def sampled_estimates(mean: Floats, draw: Callable[[int, np.random.Generator], Floats]) -> Estimates:
+    """For where there are no closed-form quantiles. The seed is fixed so that a report is repeatable."""
+    return Estimates(mean, *np.quantile(draw(_INTERVAL_DRAWS, np.random.default_rng(0)), [0.025, 0.975], 0))
+
+
+def arm_values(experiment: Experiment, arms: Sequence[str]) -> Floats:
+    listed = map(experiment.arms_by_name.get, arms)
+    return np.array([1.0 if arm is None or arm.value is None else arm.value for arm in listed])
 
 
 class Belief:
@@ -43,9 +54,7 @@ class Belief:
 
     def estimates(self) -> Estimates:
         if self.sizes.shape[1]:
-            # A product has no closed-form quantiles. The seed is fixed so that a report is repeatable.
-            low, high = np.quantile(self.draw(_INTERVAL_DRAWS, np.random.default_rng(0)), [0.025, 0.975], 0)
-        else:
-            quantile = self.reward.rate.quantile
-            low, high = (quantile(self.alpha, self.beta, share) * self.values for share in (0.025, 0.975))
+            return sampled_estimates(self.mean(), self.draw)
+        quantile = self.reward.rate.quantile
+        low, high = (quantile(self.alpha, self.beta, share) * self.values for share in (0.025, 0.975))
         return Estimates(self.mean(), low, high)

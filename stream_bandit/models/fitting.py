@@ -7,6 +7,7 @@ import numpy as np
 from stream_bandit.counts.columns import IMPRESSIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.contextual.fitting import fit_weights
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
@@ -21,7 +22,10 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     if not has_impressions(counts):
         return replace(Posterior.empty(), fitted_at=now)
     if experiment.policy == "thompson":
-        return learn(experiment, counts, now)
+        posterior = learn(experiment, counts, now)
+        if experiment.is_contextual and counts.contexts:
+            return replace(posterior, weights=fit_weights(experiment, counts, counts.contexts, now))
+        return posterior
     return replace(_add(experiment, Posterior.empty(), counts), fitted_at=now)
 
 
@@ -59,5 +63,4 @@ def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posteri
     np.add.at(parameters, [layout.rows[pair] for pair in pairs], sums)
     # A click takes back its impression's failure, which a fit may have discounted already.
     parameters[:, 1] = np.maximum(parameters[:, 1], np.minimum(before[:, 1], before[-1, 1]))
-    borrowing = posterior.levels, posterior.segment_variance
-    return Posterior(layout, parameters, columns, posterior.fitted_at, *borrowing)
+    return replace(posterior, layout=layout, parameters=parameters, size_columns=columns)

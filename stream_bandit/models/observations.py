@@ -51,7 +51,9 @@ def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
         weights *= np.exp2(np.minimum(buckets.time - newest, 0) / experiment.half_life)
     weights = weights.take(buckets.start.searchsorted(unpack_keys(counts.keys)[2]), mode="clip")
     kept = weights > _NEGLIGIBLE_WEIGHT
-    return Counts(counts.cells, counts.columns, counts.keys[kept], (counts.values * weights)[kept])
+    faded = counts.copy()
+    faded.keys, faded.values = counts.keys[kept], (counts.values * weights)[kept]
+    return faded
 
 
 def observe(counts: Counts, events_column: str) -> Observations:

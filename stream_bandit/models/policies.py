@@ -27,7 +27,7 @@ def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     if not belief.sizes.size and belief.values.min() == belief.values.max() > 0:
         return natural
     # Sizes are drawn at full width, since their tails may not have shown yet.
-    return _untied(rate.from_natural(natural) * belief.draw_worth(rows, rng), rng)
+    return untied(rate.from_natural(natural) * belief.draw_worth(rows, rng), rng)
 
 
 def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
@@ -36,11 +36,11 @@ def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
         scores = temperature * scores + (1 - temperature) * belief.mean()
     # Draws tie only at the ends: an arm worth nothing, or a parameter so small that they round to 0 or 1.
     if min(belief.alpha.min(), belief.beta.min()) < 0.5 or not belief.mean_worth().all():
-        return _untied(scores, rng)
+        return untied(scores, rng)
     return scores
 
 
-def _untied(scores: Floats, rng: np.random.Generator) -> Floats:
+def untied(scores: Floats, rng: np.random.Generator) -> Floats:
     return scores + (np.abs(scores) * 1e-7 + 1e-300) * rng.random(scores.shape)
 
 

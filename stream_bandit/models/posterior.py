@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import msgspec
@@ -11,8 +11,9 @@ import numpy as np
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.belief import Belief, Estimates
-from stream_bandit.models.policies import POLICIES
+from stream_bandit.models.belief import Belief, Estimates, arm_values, sampled_estimates
+from stream_bandit.models.contextual.weights import Weights
+from stream_bandit.models.policies import POLICIES, untied
 from stream_bandit.models.priors import fixed_prior
 from stream_bandit.models.rewards import REWARDS
 
@@ -60,6 +61,7 @@ class _Encoded(_Header):
     parameters: bytes
     levels: dict[str, float]
     segment_variance: float | None
+    weights: bytes | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,8 @@ class Posterior:
 
     An arm with no row in a segment borrows from the whole experiment: its rate there times the segment's level,
     with `segment_variance` added on the natural scale. If that is None, it gets the prior.
+
+    A contextual experiment also has `weights`. They answer here for a typical visitor, in place of `parameters`.
     """
 
     layout: Layout
@@ -76,6 +80,7 @@ class Posterior:
     fitted_at: int = 0
     levels: dict[str, float] = field(default_factory=dict)
     segment_variance: float | None = None
+    weights: Weights | None = None
 
     @classmethod
     def empty(cls) -> Self:
@@ -93,22 +98,31 @@ class Posterior:
         """Rows x arms, by the experiment's policy. Only the order within a row has meaning."""
         if not arms:
             return np.empty((rows, 0))
+        if self.weights:
+            scores = self.weights.scores(self.weights.typical, arms).T
+            return untied(scores[rng.integers(len(scores), size=rows)] * arm_values(experiment, arms), rng)
         return POLICIES[experiment.policy](self.belief(experiment, arms, segment), rows, rng)
 
     def draws(
         self, experiment: Experiment, arms: Sequence[str], segment: str, rows: int, rng: np.random.Generator
     ) -> Floats:
         """Rows x arms of the reward per impression, arm values included, whatever the policy."""
+        if self.weights:
+            return self.weights.beliefs(arms, rows, rng) * arm_values(experiment, arms)
         return self.belief(experiment, arms, segment).draw(rows, rng)
 
     def estimates(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Estimates:
         """Of the same quantity as `draws`."""
+        if self.weights:
+            mean = (self.weights.typical @ self.weights.mean)[self.weights.columns_of(arms)]
+            return sampled_estimates(
+                mean * arm_values(experiment, arms), partial(self.draws, experiment, arms, segment)
+            )
         return self.belief(experiment, arms, segment).estimates()
 
     def belief(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Belief:
-        listed = map(experiment.arms_by_name.get, arms)
-        values = np.array([1.0 if arm is None or arm.value is None else arm.value for arm in listed])
-        return Belief(experiment, self.parameters_of(experiment, [(segment, arm) for arm in arms]), values)
+        parameters = self.parameters_of(experiment, [(segment, arm) for arm in arms])
+        return Belief(experiment, parameters, arm_values(experiment, arms))
 
     def parameters_of(self, experiment: Experiment, wanted: Sequence[tuple[str, str]]) -> Floats:
         """A row for each segment and arm, seen or not."""
@@ -152,6 +166,7 @@ class Posterior:
                 parameters=self.parameters.astype("<f8").tobytes(),
                 levels=self.levels,
                 segment_variance=self.segment_variance,
+                weights=self.weights.encode() if self.weights else None,
             )
         )
 
@@ -164,8 +179,9 @@ class Posterior:
             stored = msgspec.msgpack.decode(blob, type=_Encoded)
             parameters = np.frombuffer(stored.parameters, "<f8").reshape(-1, 2 + len(stored.size_columns))
             segment, arm = (np.frombuffer(b, "<u2").astype(np.int64) for b in (stored.segment, stored.arm))
+            weights = Weights.decode(stored.weights) if stored.weights else None
         except (msgspec.DecodeError, ValueError) as error:
             raise BanditError(f"a posterior is damaged: {error}") from None
         layout = Layout(stored.segments, stored.arms, segment, arm)
         borrowing = stored.levels, stored.segment_variance
-        return cls(layout, parameters, stored.size_columns, stored.fitted_at, *borrowing)
+        return cls(layout, parameters, stored.size_columns, stored.fitted_at, *borrowing, weights)
