@@ -47,10 +47,10 @@ def play(learner: Learner) -> Run:
     world, rng = feed.world, feed.rng
     lost, possible = np.zeros((2, world.steps))
     audience_shares = [audience.share for audience in world.audiences]
-    for step, total in enumerate(np.broadcast_to(world.impressions, world.steps).tolist()):
+    for step in range(world.steps):
         shown = []
         now = int(feed.time_of(step))
-        for index, visitors in enumerate(rng.multinomial(total, audience_shares).tolist()):
+        for index, visitors in enumerate(rng.multinomial(world.impressions, audience_shares).tolist()):
             arms, rates = world.live(step, index)
             impressions = np.zeros(0, np.int64)
             if len(arms):
@@ -65,8 +65,7 @@ def play(learner: Learner) -> Run:
             shown.append((arms + index * len(world.arms), impressions, rates))
         cell, impressions, rates = map(np.concatenate, zip(*shown, strict=True))
         learner.observe(step, cell, impressions, feed.show(step, cell, impressions, rates))
-        if world.held_back is None or not world.held_back[step]:
-            learner.learn(step)
+        learner.learn(step)
     return Run(lost, possible)
 
 

@@ -27,16 +27,15 @@ class World:
 
     arms: list[str]
     rates: Floats
-    impressions: int | Ints = 2000
+    impressions: int = 2000
     step: int = 10 * MINUTE
     median_delay: int = 30 * SECOND
     delay_sigma: float = 1.0
     window: int = 30 * MINUTE
     audiences: tuple[Audience, ...] = (Audience(),)
     occupants: Ints | None = None
-    # By step: whether its clicks are lost on the way, and whether policies must wait to learn after it.
+    # By step: whether its clicks are lost on the way.
     feed_down: Bools | None = None
-    held_back: Bools | None = None
 
     @property
     def steps(self) -> int:
