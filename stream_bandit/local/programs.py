@@ -17,6 +17,8 @@ from stream_bandit.errors import BanditError
 
 KAFKA_VERSION = "4.4.0"
 _LOG4J_VERSION = "2.25.3"
+# Named in full, Maven needs no search for it, and says why a download failed.
+_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _OLDEST_JAVA = 17
 _OLDEST_REDIS = 7
 
@@ -105,14 +107,16 @@ def _fetch_jars(artifacts: Sequence[tuple[str, str, str]], directory: Path) -> N
     )
     maven = shutil.which("mvn") or conda_program("mvn", "maven")
     fetch = subprocess.run(
-        [maven, "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=."],
+        [maven, "--batch-mode", "--quiet", _COPY_DEPENDENCIES, "-DoutputDirectory=."],
         cwd=directory,
         env={**os.environ, "JAVA_HOME": str(java_home())},
         capture_output=True,
         text=True,
     )
     if fetch.returncode:
-        reason = (fetch.stdout + fetch.stderr).strip().partition("\n")[0]
+        reason = " ".join(
+            (fetch.stdout + fetch.stderr).partition("-> [Help")[0].replace("[ERROR]", "").split()
+        )
         raise BanditError(f"could not fetch {directory.name} from Maven Central: {reason}")
 
 
