@@ -15,7 +15,8 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.shares import shares
 from stream_bandit.errors import InvalidInput
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.logfiles.log import CONTEXT, Log
+from stream_bandit.logfiles.cleaning import CONTEXT
+from stream_bandit.logfiles.log import Log
 from stream_bandit.logfiles.periods import Periods, periods_of
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.policies import POLICIES

@@ -1,16 +1,15 @@
 """A log as checked, typed rows, whatever its columns are called."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
-from stream_bandit.logfiles.dates import TimeReader
+from stream_bandit.logfiles.cleaning import CONTEXT, Cleaner
 from stream_bandit.logfiles.files import open_table
 
 # The names under which a field is found when no flag gives its column.
@@ -24,12 +23,6 @@ USUAL_NAMES = {
     "position": (),
     "click_time": (),
 }
-CONTEXT = "context."
-_CLICKS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("0", "false", "f", "no", "n"), False
-)
-_ABSENT = ["", "na", "n/a", "nan", "null", "none"]
-_TIME_WANTED = "a time from 1973 to 2099, such as 2027-01-31T09:00:00Z or epoch seconds (see --time-format)"
 
 
 @dataclass
@@ -40,6 +33,8 @@ class Log:
     columns: Mapping[str, str | None] = field(default_factory=dict)
     context: tuple[str, ...] = ()
     time_format: str | None = None
+    # The context fields to read as numbers; the others are text.
+    numeric: frozenset[str] = frozenset()
     # Rows that the last reading dropped, because an earlier row had their id.
     repeated_ids: int = 0
 
@@ -49,7 +44,7 @@ class Log:
         self.repeated_ids, row_count = 0, 0
         with open_table(self.path, lambda names: self._find("arm", names) is not None) as table:
             found = self._resolve(table.names, required)
-            cleaner, seen = _Cleaner(found, required, self.time_format), _SeenIds()
+            cleaner, seen = Cleaner(found, required, self.numeric, self.time_format), _SeenIds()
             for block in table.blocks(list(found.values())):
                 block = cleaner.clean(block.rename(dict(zip(block.columns[1:], found, strict=True))))
                 if "id" in found:
@@ -110,112 +105,6 @@ def _match(wanted: str, names: list[str]) -> str | None:
         return re.sub(r"[\s_-]", "", name).casefold().removeprefix(CONTEXT)
 
     return wanted if wanted in names else next((name for name in names if plain(name) == plain(wanted)), None)
-
-
-class _Cleaner:
-    def __init__(self, found: dict[str, str], required: tuple[str, ...], time_format: str | None) -> None:
-        self._found = found
-        self._optional = {"propensity", "click_time"} - set(required)
-        self._readers: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
-            "arm": (_names, f"a name of 1 to {limits.NAME_LENGTH} characters"),
-            "experiment": (_names, f"a name of 1 to {limits.NAME_LENGTH} characters"),
-            "id": (_ids, f"an id of 1 to {limits.ID_LENGTH} characters"),
-            "click": (_clicks, "1 or 0, true or false, or yes or no, with one row for each impression"),
-            "propensity": (_propensities, "a number above 0 and at most 1"),
-            "position": (_positions, f"a whole number from 0 to {limits.POSITIONS}"),
-            "time": (TimeReader(time_format).read, _TIME_WANTED),
-            "click_time": (TimeReader(time_format).read, _TIME_WANTED),
-        }
-
-    def clean(self, block: pl.DataFrame) -> pl.DataFrame:
-        texts = [name for name, kind in block.schema.items() if kind == pl.String]
-        block = block.with_columns(_tidied(pl.col(name)).alias(name) for name in texts)
-        block = block.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
-        cleaned, problems = [block["row"]], []
-        for name, column in self._found.items():
-            if name.startswith(CONTEXT):
-                cleaned.append(_by_distinct(block[name], _context))
-                continue
-            read, wanted = self._readers[name]
-            try:
-                cleaned.append(read(block[name]).alias(name))
-            except InvalidInput as error:
-                raise InvalidInput(f"row {block['row'][0]}, column {column!r}: {error}") from None
-            if len(unread := block.filter(cleaned[-1].is_null()).select("row", pl.col(name).cast(pl.String))):
-                if name in self._optional:
-                    unread = unread.filter(~pl.col(name).str.to_lowercase().is_in(_ABSENT))
-                for row, value in unread.head(1).rows():
-                    seen = "it is empty" if value is None else f"found {value[:60]!r}"
-                    problems.append((row, f"row {row}, column {column!r}: expected {wanted}, but {seen}"))
-        if problems:
-            raise InvalidInput(min(problems, key=lambda problem: problem[0])[1])
-        return pl.DataFrame(cleaned)
-
-
-def _tidied(text: pl.Expr) -> pl.Expr:
-    text = text.str.strip_chars()
-    return pl.when(text != "").then(text)
-
-
-def _by_distinct(values: pl.Series, read: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
-    """Reads each distinct value once, which pays in columns that have few."""
-    values = values.cast(pl.String)
-    distinct = values.unique().drop_nulls()
-    results = pl.select(read(pl.lit(distinct))).to_series()
-    if results.equals(distinct, check_dtypes=True):
-        return values
-    return values.replace_strict(distinct, results, default=None, return_dtype=results.dtype)
-
-
-def _text(text: pl.Expr) -> pl.Expr:
-    # A space between separator and quote leaves the quotes in the cell; macOS stores accents apart.
-    return text.str.strip_chars("\0").str.replace(r'(?s)^"(.*)"$', "$1").str.normalize("NFC")
-
-
-def _context(text: pl.Expr) -> pl.Expr:
-    lower = text.str.to_lowercase()
-    return pl.when(lower.is_in(["true", "false"])).then(lower).otherwise(_text(text))
-
-
-def _names(values: pl.Series) -> pl.Series:
-    def read(text: pl.Expr) -> pl.Expr:
-        return pl.when(_text(text).str.len_chars().is_between(1, limits.NAME_LENGTH)).then(_text(text))
-
-    return _by_distinct(values, read)
-
-
-def _ids(values: pl.Series) -> pl.Series:
-    text = pl.lit(values).cast(pl.String)
-    return pl.select(pl.when(text.str.len_chars() <= limits.ID_LENGTH).then(text)).to_series()
-
-
-def _clicks(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.String and ((clicked := values == "1") | (values == "0")).all():
-        return clicked
-
-    def read(text: pl.Expr) -> pl.Expr:
-        word = _text(text).str.to_lowercase().str.replace(r"[.,]0+(e[+-]?0+)?$", "")
-        return word.replace_strict(_CLICKS, default=None, return_dtype=pl.Boolean)
-
-    return _by_distinct(values, read)
-
-
-def _numbers(values: pl.Series) -> pl.Expr:
-    numbers = values.cast(pl.Float64, strict=False)
-    if values.dtype == pl.String and numbers.has_nulls():
-        numbers = values.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return pl.lit(numbers)
-
-
-def _propensities(values: pl.Series) -> pl.Series:
-    number = _numbers(values)
-    return pl.select(pl.when((number > 0) & (number <= 1)).then(number)).to_series()
-
-
-def _positions(values: pl.Series) -> pl.Series:
-    number = _numbers(values)
-    fits = number.is_between(0, limits.POSITIONS) & (number == number.floor())
-    return pl.select(pl.when(fits).then(number).cast(pl.Int64)).to_series()
 
 
 class _SeenIds:

@@ -6,7 +6,8 @@ import polars as pl
 
 from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
-from stream_bandit.logfiles.log import CONTEXT, Log, pick_experiment
+from stream_bandit.logfiles.cleaning import CONTEXT
+from stream_bandit.logfiles.log import Log, pick_experiment
 
 MOST_PERIODS = 256
 _MOST_SUMS = 500_000

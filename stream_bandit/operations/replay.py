@@ -18,12 +18,13 @@ from stream_bandit import limits, times
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.events.mapping import EventMapping
 from stream_bandit.experiments.changes import UnknownExperiment
-from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.reader import scan
 from stream_bandit.kafka.writer import Writer
+from stream_bandit.logfiles.cleaning import CONTEXT
 from stream_bandit.logfiles.events import key_prefix, messages_of
-from stream_bandit.logfiles.log import CONTEXT, Log
+from stream_bandit.logfiles.log import Log
 from stream_bandit.logfiles.survey import Survey, digests_of, survey
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -58,11 +59,10 @@ def replay(
     with closing(Store(settings)) as store:
         cluster = Cluster(settings, read_installation(store).embedded)
         _check_topics(settings)
-        if experiment and not log.context:
-            segment_by = _target(store, experiment).definition.segment_by
-            log = replace(log, context=tuple(filter(log.has_column, segment_by)))
+        names = [experiment] if experiment else survey(log, None).arms
+        targets = {name: _target(store, name) for name in names}
+        log = _with_context(log, [stored.definition for stored in targets.values()])
         contents = survey(log, experiment)
-        targets = {name: _target(store, name) for name in contents.arms}
         outcome = Outcome(notes=[note for stored in targets.values() for note in _notes(stored, contents)])
         if log.repeated_ids:
             outcome.notes.append(f"{log.repeated_ids:,} rows repeat an earlier row's id, and are left out")
@@ -106,6 +106,24 @@ def _target(store: Store, name: str) -> StoredExperiment:
     return stored
 
 
+def _with_context(log: Log, experiments: list[Experiment]) -> Log:
+    """Reads the context fields that the experiments use, unless told which, and as numbers where they must be."""
+    used = dict.fromkeys(name for one in experiments for name in (*one.segment_by, *one.features))
+    numeric = {name for one in experiments for name, kind in one.features.items() if kind == "numeric"}
+    for one in experiments:
+        if mixed := [
+            name
+            for name in (*one.segment_by, *one.features)
+            if name in numeric and one.features.get(name) != "numeric"
+        ]:
+            raise InvalidInput(
+                f"--experiment: {mixed[0]!r} is numeric in only some experiments; replay one at a time"
+            )
+    return replace(
+        log, context=log.context or tuple(filter(log.has_column, used)), numeric=frozenset(numeric)
+    )
+
+
 def _notes(stored: StoredExperiment, contents: Survey) -> list[str]:
     experiment, notes = stored.definition, []
     unlisted = sorted(contents.arms[experiment.name] - experiment.arms_by_name.keys())
@@ -114,8 +132,14 @@ def _notes(stored: StoredExperiment, contents: Survey) -> list[str]:
             raise InvalidInput(f"--arm-column: {len(unlisted):,} arms are not listed in {experiment.name!r}")
         some = ", ".join(map(repr, unlisted[:5]))
         notes.append(f"{experiment.name!r} does not list {len(unlisted)} of the log's arms, such as {some}")
-    if missing := [name for name in experiment.segment_by if CONTEXT + name not in contents.fields]:
-        notes.append(f"{experiment.name!r} is segmented by {missing[0]!r}, which --context-columns lacks")
+    if missing := [
+        name
+        for name in (*experiment.segment_by, *experiment.features)
+        if CONTEXT + name not in contents.fields
+    ]:
+        notes.append(
+            f"{experiment.name!r} uses the context field {missing[0]!r}, which is not read from the log"
+        )
     return notes
 
 

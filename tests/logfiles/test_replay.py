@@ -35,12 +35,12 @@ def log(deployment, tmp_path, monkeypatch):
     return Log(tmp_path / "log.csv")
 
 
-def held(deployment, topic):
+def held(deployment, topic, field="impression_id"):
     """The ids in a topic. No consumer runs, so nothing here leans on the join to drop a repeat."""
     cluster = Cluster(deployment.settings)
     partitions = partitions_of(cluster.topics([getattr(deployment.settings.topic, topic)]))
     messages = scan(deployment.settings, cluster.beginnings(partitions), cluster.ends(partitions))
-    return [json.loads(message.value())["impression_id"] for message in messages]
+    return [json.loads(message.value())[field] for message in messages]
 
 
 def die_after(messages, deployment, log, monkeypatch):
@@ -121,6 +121,21 @@ def test_nothing_is_sent_unless_all_can_be(deployment, log):
     with pytest.raises(InvalidInput, match="row 252"):
         replay(deployment.settings, log, "banner")
     assert held(deployment, "impressions") == []
+
+
+def test_numeric_features_are_sent_as_numbers(deployment, log):
+    deployment.apply(
+        [{"name": "personal", "arms": ["a"], "features": {"age": "numeric", "zone": "categorical"}}]
+    )
+    log.path.write_text("arm;click;Age;zone\na;0;1,234;007\n")
+    with pytest.raises(InvalidInput, match="row 2, column 'Age'"):
+        replay(deployment.settings, log, "personal")
+    log.path.write_text("arm;click;Age;zone\na;0;31,5;007\na;0;;\n")
+    replay(deployment.settings, log, "personal")
+    assert held(deployment, "impressions", "context") == [
+        {"age": 31.5, "zone": "007"},
+        {"age": None, "zone": None},
+    ]
 
 
 def test_logs_reach_the_report(deployment, tmp_path):
