@@ -29,6 +29,8 @@ class Shape:
     partitions: int = 12
     id_prefix: str = ""
     extra_fields: Callable[[], Event] = dict
+    impression_fields: Callable[[], Event] = dict
+    definition: dict[str, Any] = field(default_factory=dict)
     rewrite: Callable[[Event], Event] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -46,7 +48,10 @@ def prepare(deployment: Deployment, shape: Shape) -> None:
         "arms": [f"arm-{arm}" for arm in range(shape.arms)],
         "segment_by": ["site"] * bool(shape.segments),
     }
-    traffic.apply(deployment, [{"name": f"banner-{number}", **common} for number in range(shape.experiments)])
+    traffic.apply(
+        deployment,
+        [{"name": f"banner-{number}", **common, **shape.definition} for number in range(shape.experiments)],
+    )
 
 
 def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
@@ -64,6 +69,7 @@ def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
             "experiment": f"banner-{int(rng.random() * shape.experiments)}",
             "arm": f"arm-{int(rng.random() * shape.arms)}",
             **shape.extra_fields(),
+            **shape.impression_fields(),
         }
         if shape.segments:
             event["context"] = {"site": f"site-{int(rng.random() * shape.segments)}"}
@@ -105,7 +111,9 @@ _PADDING = {f"unused_{number}": f"some text that nothing reads, number {number}"
 
 HEADLINE = Shape()
 OTHER_SHAPES = {
-    "forwarded decisions": Shape(extra_fields=lambda: {"propensity": 0.0731, "position": 0, "payload": None}),
+    "forwarded decisions": Shape(
+        impression_fields=lambda: {"propensity": 0.0731, "position": 0, "payload": None}
+    ),
     "50% clicks": Shape(click_rate=0.5),
     "200-character ids": Shape(id_prefix="x" * 168),
     "RFC 3339 times": Shape(extra_fields=lambda: {"timestamp": times.format_time(times.now())}),

@@ -104,7 +104,7 @@ def _arrived(counts: Counts, contexts: ContextCounts, now: int) -> dict[int, Flo
             first, max(int(buckets.start.searchsorted(start + bucket_width(contexts.window))), first + 1)
         )
         weights = table[own, inside] + 1e-9
-        shares[start] = (weights * arrived[own, inside]).sum(axis=1) / weights.sum(axis=1)
+        shares[start] = (weights * arrived.share[own, inside]).sum(axis=1) / weights.sum(axis=1)
     return shares
 
 
