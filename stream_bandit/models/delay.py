@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bandit.arrays import Floats
+from stream_bandit.arrays import Floats, Ints
 from stream_bandit.counts.columns import DELAY_EDGES
 from stream_bandit.models.observations import Buckets
 
@@ -24,7 +24,7 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
 
     A delay longer than any that has been seen is taken not to happen, so learning starts with the first click.
     """
-    used = histogram.any(0).nonzero()[0]
+    used = np.flatnonzero(histogram.any(0))
     complete = Arrived(np.ones_like(impressions), np.ones_like(impressions))
     if not len(used):
         return complete
@@ -52,7 +52,7 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
     return Arrived(share, 1 / (1 + rates(shares) * impressions * doubt**2 / np.maximum(share, 1e-9)))
 
 
-def _due(edges: Floats, buckets: Buckets, now: int, window: int) -> Floats:
+def _due(edges: Ints, buckets: Buckets, now: int, window: int) -> Floats:
     """Buckets x bins: how much of the bin that ends at each edge lies within the bucket's age."""
     ages = now - buckets.time
     if now - buckets.start[0] < edges[-1] / 2:

@@ -97,7 +97,7 @@ def current_rates(
 
 
 def _period_starts(ages: Floats, events: Floats) -> Ints:
-    enough = min(events[::-1].cumsum().searchsorted(_NEWEST_PERIOD_EVENTS), len(ages) - 1)
+    enough = min(int(events[::-1].cumsum().searchsorted(_NEWEST_PERIOD_EVENTS)), len(ages) - 1)
     newest = max(ages[-1 - enough], ages[-2], SHORTEST_PERIOD)
     growth = max(np.log(ages[0] / newest) / (_PERIODS - 1.001), 0.35)
     return run_starts(np.log(np.maximum(ages / newest, 0.99)) // growth).nonzero()[0]

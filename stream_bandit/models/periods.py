@@ -18,7 +18,7 @@ _TINY = 1e-12
 
 def outages(events: Floats, exposure: Floats, times: Floats) -> Bools:
     """The buckets in long runs with no event on any arm."""
-    heard = events.any(0)
+    heard: Bools = events.sum(0) > 0
     if heard.all():
         return ~heard
     run = heard.cumsum()

@@ -43,7 +43,7 @@ class Revenue(Reward):
             # One imagined arm a factor of e away keeps a few like arms from looking like a rule.
             between_arms = (((logs - logs.mean()) ** 2).sum() + 1) / len(logs)
             payments = np.clip(0.25 / np.expm1(min(between_arms, 50)), *_PRIOR_PAYMENTS)
-        return payments * np.array([1, amount, amount * amount * (1 + dispersion)])
+        return np.array([1, amount, amount * amount * (1 + dispersion)]) * float(payments)
 
     def mean_size(self, experiment: Experiment, sizes: Floats) -> Floats:
         return sizes[:, 1] / sizes[:, 0]
@@ -56,4 +56,4 @@ class Revenue(Reward):
 def _dispersion(sizes: Floats) -> Floats:
     """The variance of amounts over their squared mean."""
     payments, amounts, squares = sizes.T
-    return np.maximum(payments * (squares / amounts) / amounts - 1, 1.0)
+    return np.asarray(np.maximum(payments * (squares / amounts) / amounts - 1, 1.0))
