@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.posteriors import write_posteriors
-from tests.decisions.given import posterior_after
+from tests.decisions.given import contextual_posterior, posterior_after, random_context
 from tests.support.deployment import Deployment
 
 POSTERIORS_PER_SECOND = 10
@@ -25,7 +25,16 @@ def eligible_lists(of: int, length: int, count: int = 20_000) -> list[list[str]]
     return [rng.sample(names, length) for _ in range(count)]
 
 
+FEATURES = {"age": "numeric"} | {f"x{n}": "numeric" if n < 14 else "categorical" for n in range(19)}
+
+
+def contexts(count: int = 5_000) -> list[dict]:
+    rng = np.random.default_rng(1)
+    return [random_context(FEATURES, rng) | {"age": rng.uniform(20, 60)} for _ in range(count)]
+
+
 EXPERIMENTS = {
+    "contextual": {"arms": arms(10), "features": FEATURES},
     "plain": {"arms": arms(10)},
     "wide": {"arms": arms(1000)},
     "auto": {"arms": "auto"},
@@ -37,14 +46,20 @@ _WIDTHS = {"wide": 1000, "auto": 1000}
 SEGMENTS = {"segmented": 5, "many-segments": 1000}
 
 
+FLEET = [f"fleet-{index}" for index in range(1000)]
+
+
 def install(deployment: Deployment) -> None:
     deployment.init()
-    deployment.apply([{"name": name, **fields} for name, fields in EXPERIMENTS.items()])
+    definitions = EXPERIMENTS | dict.fromkeys(FLEET, EXPERIMENTS["plain"])
+    deployment.apply([{"name": name, **fields} for name, fields in definitions.items()])
 
 
 @contextmanager
-def learning(deployment: Deployment, name: str) -> Iterator[None]:
-    """Writes new posteriors for one experiment as often as a busy consumer does."""
+def learning(deployment: Deployment, *names: str) -> Iterator[None]:
+    """Writes new posteriors as often as a busy consumer does, for up to 100 like experiments at a time."""
+    name, generations = names[0], [read_experiment(deployment.store, one).generation for one in names]
+    turns = cycle([generations[start : start + 100] for start in range(0, len(names), 100)])
     stored, rng = read_experiment(deployment.store, name), np.random.default_rng(1)
     segments = [f"site={index}" for index in range(SEGMENTS.get(name, 0))] or [""]
     cells = [(arm, segment) for segment in segments for arm in arms(_WIDTHS.get(name, 10))]
@@ -53,11 +68,13 @@ def learning(deployment: Deployment, name: str) -> Iterator[None]:
         posterior_after(stored.definition, dict(zip(cells, rng.binomial(1000, rates), strict=True)))
         for _ in range(2)
     ]
+    if stored.definition.features:
+        posteriors = [contextual_posterior(stored.definition, arms_shown=10)]
     stopping = threading.Event()
 
     def write() -> None:
         for posterior in cycle(posteriors):
-            write_posteriors(deployment.store, {stored.generation: posterior})
+            write_posteriors(deployment.store, dict.fromkeys(next(turns), posterior))
             if stopping.wait(1 / POSTERIORS_PER_SECOND):
                 return
 

@@ -96,6 +96,9 @@ def run(quick: bool = False) -> list[Row]:
             with load.learning(fresh, name):
                 rate = hit(url, [{"experiment": name, **request} for request in requests]).per_second
             rows.append(Row(f"HTTP, {work}", rate, "requests/s", headline, ours, 1 / 3))
+        with load.learning(fresh, *load.FLEET):
+            rate = hit(url, [{"experiment": name} for name in load.FLEET]).per_second
+        rows.append(Row("HTTP, 1,000 experiments", rate, "requests/s", headline, ours, 1 / 3))
         with httpx.Client(base_url=url) as http:
             assert metric(http, "decisions_unpublished_total") == [0], "decisions were dropped, not published"
         return rows
@@ -119,6 +122,7 @@ def _other_requests() -> list[tuple[str, str, list[dict]]]:
         ("the same with `arms: auto`", "auto", lists(1000, 20)),
         ("5 segments, a holdout and units", "segmented", visitors("segmented")),
         ("1,000 segments", "many-segments", visitors("many-segments")),
+        ("20 features", "contextual", [{"context": context} for context in load.contexts()]),
         ("sticky units", "sticky", [{"unit": f"user-{n}"} for n in range(20_000)]),
     ]
 

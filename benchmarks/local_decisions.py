@@ -37,6 +37,14 @@ def run(quick: bool = False) -> list[Row]:
             for work, name, call in _other_calls(decider):
                 with load.learning(fresh, name):
                     rows.append(Row(f"Decider, {work}", rate(call), "calls/CPU s", "single decisions", ours))
+            contexts = load.contexts()
+            with load.learning(fresh, "contextual"):
+                visitors = cycle(contexts)
+                while not decider._snapshots.chooser("contextual").posterior.weights:
+                    time.sleep(0.05)
+                ours = rate(lambda: decider.decide("contextual", _ARMS, next(visitors)))
+                for peer, call in _contextual_peers(contexts):
+                    rows.append(Row("Decider.decide, 10 arms, 20 features", ours, unit, peer, rate(call), 2))
             decision = decider.decide("plain")
         with Publisher(fresh.settings.kafka_bootstrap, fresh.namespace) as publisher:
             sent = rate(lambda: publisher.impression(decision), finish=publisher.flush)
@@ -95,6 +103,37 @@ def _peers() -> Iterator[tuple[str, Call]]:
         return 0
 
     yield "Vowpal Wabbit", vowpal_decide
+
+
+def _contextual_peers(contexts: list[dict]) -> Iterator[tuple[str, Call]]:
+    """Only `predict` is timed: the text of each example is made beforehand, and no arm is drawn."""
+    from vowpalwabbit import Workspace
+
+    rng = np.random.default_rng(1)
+    features = [
+        " ".join(
+            f"{name}={value}" if isinstance(value, str) else f"{name}:{value:.4f}"
+            for name, value in one.items()
+        )
+        for one in contexts
+    ]
+    labels = [(rng.integers(10), -int(rng.random() < 0.2)) for _ in features]
+
+    fixed = Workspace("--cb_explore 10 --epsilon 0.05 --quiet")
+    for text, (arm, cost) in zip(features, labels, strict=True):
+        fixed.learn(f"{arm + 1}:{cost}:0.1 | {text}")
+    lines = cycle([f"| {text}" for text in features])
+    yield "Vowpal Wabbit, fixed actions", lambda: fixed.predict(next(lines))
+
+    # The form that can take an eligible list and arm attributes.
+    named = Workspace("--cb_explore_adf -q UA --epsilon 0.05 --quiet")
+    actions = [f"|A {arm}" for arm in _ARMS]
+    for text, (arm, cost) in zip(features, labels, strict=True):
+        named.learn(
+            [f"shared |U {text}", *actions[:arm], f"0:{cost}:0.1 {actions[arm]}", *actions[arm + 1 :]]
+        )
+    examples = cycle([[f"shared |U {text}", *actions] for text in features])
+    yield "Vowpal Wabbit, listed actions", lambda: named.predict(next(examples))
 
 
 def _per_cpu_second(call: Call, seconds: float, finish: Call = lambda: None) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.decisions.contextual import ContextualChooser
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
 
@@ -33,7 +34,8 @@ class Catalog:
                 is_same = chooser and chooser.stored.generation == stored.generation
                 posterior = chooser.posterior if chooser and is_same else Posterior.empty()
             if chooser is None or chooser.stored.version != stored.version:
-                chooser = Chooser(stored, posterior, self._budget, self._rng)
+                kind = ContextualChooser if stored.definition.features else Chooser
+                chooser = kind(stored, posterior, self._budget, self._rng)
             elif chooser.posterior is not posterior:
                 chooser.follow(posterior)
             choosers[name] = chooser

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,17 @@ from stream_bandit.decisions.budget import FEWEST_ROWS, DrawBudget
 from stream_bandit.decisions.identity import eligible_digest, new_ids, unit_fraction
 from stream_bandit.decisions.lottery import Lottery, draw_once
 from stream_bandit.decisions.mixture import mixture_of
-from stream_bandit.decisions.requests import NoUsableArm, arm_names, declared_context
+from stream_bandit.decisions.requests import (
+    Eligible,
+    Requested,
+    as_requested,
+    declared_context,
+    eligible_among,
+    not_names,
+)
 from stream_bandit.decisions.shapes import Context, Decision
 from stream_bandit.decisions.stock import Stock
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.table import Table, Winners
 from stream_bandit.errors import InvalidInput
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import WHOLE, Posterior
@@ -34,7 +40,7 @@ _DECK_WEIGHT = 100_000
 _STOCK_WEIGHT = 50
 
 # The eligible arms as requested, the slots, and whether the unit is in the holdout.
-_Kind = tuple[Sequence[Any] | None, int, bool | None]
+_Kind = tuple[Requested, int, bool | None]
 
 
 class _Deck:
@@ -96,12 +102,11 @@ class Chooser:
         if deck is None or not 0 <= now - deck.reviewed_at < _REVIEW_EVERY or now >= deck.live_until:
             deck = self._review(segment, now)
         in_holdout = None if unit is None else self._is_in_holdout(unit)
+        kind = (as_requested(arms), slots, in_holdout)
         try:
-            # A string would pass for a list of its letters.
-            kind = (arms if arms is None or type(arms) is str else tuple(arms), slots, in_holdout)
             stock = deck.stocks.get(kind)
         except TypeError:
-            raise InvalidInput("arms: expected a list of names") from None
+            raise not_names() from None
         deck.uses += count
         if stock is None:
             decisions = self._decide_unstocked(deck, kind, count, now)
@@ -144,43 +149,42 @@ class Chooser:
 
     def _decide_unstocked(self, deck: _Deck, kind: _Kind, count: int, now: int) -> list[Decision]:
         requested, slots, in_holdout = kind
-        experiment = self.experiment
-        if slots > 1 and experiment.sticky:
-            raise InvalidInput("slots: a sticky experiment fills one slot")
-        table, arms, digest = self._eligible(deck, requested, now)
-        mixture = mixture_of(experiment, arms)
+        table, eligible = self._table_and_eligible(deck, requested, now)
         if deck.weight > _DECK_WEIGHT:
             deck.stocks, deck.sightings, deck.weight = {}, {}, 0
-        deck.weight += len(requested or arms)
+        deck.weight += len(requested or eligible.arms)
         deck.sightings[kind] = sightings = deck.sightings.get(kind, 0) + 1
         if count == slots == 1 and sightings < _SIGHTINGS_TO_STOCK:
-            arm, propensity, is_held = draw_once(table, arms, mixture, in_holdout, self._random)
-            payload = self.payloads.get(arm)
-            return [Decision(new_ids(1)[0], experiment.name, arm, propensity, 0, payload, is_held, digest)]
-        lottery = Lottery(table, arms, mixture, slots)
-        deck.weight += _STOCK_WEIGHT + (slots > 1) * (table.rows + len(arms)) * lottery.slots // 8
-        stock = deck.stocks[kind] = Stock(
-            experiment.name, lottery, self.payloads, digest, in_holdout, self._rng
+            return [self._draw_once(table, eligible, in_holdout)]
+        stock = deck.stocks[kind] = self._new_stock(table, eligible, slots, in_holdout)
+        deck.weight += (
+            _STOCK_WEIGHT + (slots > 1) * (table.rows + len(eligible.arms)) * stock.lottery.slots // 8
         )
         return stock.take(count)
 
-    def _eligible(
-        self, deck: _Deck, requested: Sequence[Any] | None, now: int
-    ) -> tuple[Table, Sequence[str], str | None]:
-        """The arms that can be served, a table that holds them, and the request's digest."""
-        experiment, table = self.experiment, deck.table
-        if table and requested is None and not experiment.auto_arms:
-            return table, table.arms, None
-        # A table holds only usable arms, so a list of its arms needs no other check.
-        if table and type(requested) is tuple and 0 < len(table.columns.keys() & requested) == len(requested):
-            return table, requested, eligible_digest(requested)
-        names = None if requested is None else arm_names(requested)
-        arms = experiment.live_arms(now) if names is None else experiment.usable_arms(names, now)
-        if not arms:
-            raise NoUsableArm(experiment, names)
-        return self._table_for(deck, arms, now), arms, None if names is None else eligible_digest(names)
+    def _draw_once(self, table: Table | Winners, eligible: Eligible, in_holdout: bool | None) -> Decision:
+        arms, mixture, digest = eligible
+        arm, propensity, is_held = draw_once(table, arms, mixture, in_holdout, self._random)
+        payload = self.payloads.get(arm)
+        return Decision(new_ids(1)[0], self.experiment.name, arm, propensity, 0, payload, is_held, digest)
 
-    def _table_for(self, deck: _Deck, arms: list[str], now: int) -> Table:
+    def _new_stock(self, table: Table, eligible: Eligible, slots: int, in_holdout: bool | None) -> Stock:
+        if slots > 1 and self.experiment.sticky:
+            raise InvalidInput("slots: a sticky experiment fills one slot")
+        lottery = Lottery(table, eligible.arms, eligible.mixture, slots)
+        return Stock(self.experiment.name, lottery, self.payloads, eligible.digest, in_holdout, self._rng)
+
+    def _table_and_eligible(self, deck: _Deck, requested: Requested, now: int) -> tuple[Table, Eligible]:
+        experiment, table = self.experiment, deck.table
+        # A table holds only usable arms, so a list of its arms needs no other check.
+        if table and requested is None and not experiment.auto_arms:
+            return table, Eligible(table.arms, mixture_of(experiment, table.arms), None)
+        if table and requested and len(table.columns.keys() & requested) == len(requested):
+            return table, Eligible(requested, mixture_of(experiment, requested), eligible_digest(requested))
+        eligible = eligible_among(experiment, requested, now)
+        return self._table_for(deck, eligible.arms, now), eligible
+
+    def _table_for(self, deck: _Deck, arms: Sequence[str], now: int) -> Table:
         """Scores from two tables cannot be compared, so a newly named arm needs a whole new one."""
         table = deck.table
         if table and all(map(table.columns.__contains__, arms)):
@@ -194,6 +198,6 @@ class Chooser:
         deck.table = table = self._draw_table(deck, wanted, self._budget.rows_for(len(wanted), now))
         return table
 
-    def _draw_table(self, deck: _Deck, arms: list[str], rows: int) -> Table:
+    def _draw_table(self, deck: _Deck, arms: Sequence[str], rows: int) -> Table:
         self._budget.spend(rows * len(arms))
         return Table(arms, deck.posterior.scores(self.experiment, arms, deck.segment, rows, self._rng))

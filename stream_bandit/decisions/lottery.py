@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.decisions.mixture import Mixture
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.table import Table, Winners
 
 _NOT_PINNED = -1
 
@@ -101,24 +101,27 @@ class Lottery:
 
 
 def draw_once(
-    table: Table, arms: Sequence[str], mixture: Mixture, in_holdout: bool | None, random: Callable[[], float]
+    table: Table | Winners,
+    arms: Sequence[str],
+    mixture: Mixture,
+    in_holdout: bool | None,
+    random: Callable[[], float],
 ) -> tuple[str, float, bool]:
     """One draw for the top slot, with its propensity and whether it is a holdout. The chances are a Lottery's,
     without the cost of making one: only the drawn arm's is worked out."""
     holdout_arm, holdout, min_shares, floor, policy = mixture
-    columns = table.columns_of(arms)
     is_held = holdout_arm is not None and (random() < holdout if in_holdout is None else in_holdout)
     if holdout_arm is not None and is_held:
         arm = arms[holdout_arm]
     elif (lot := random() * (1 - holdout) - policy) < 0:
-        arm = table.arms[table.winner(int(random() * table.rows), columns)]
+        arm = table.winner(int(random() * table.rows), arms)
     else:
         arm = arms[int(random() * len(arms))]
         for index, share in min_shares.items():
             if (lot := lot - share) < 0:
                 arm = arms[index]
                 break
-    chance = table.wins_of(table.columns[arm], columns) * (policy / table.rows) + floor / len(arms)
+    chance = table.wins_of(arm, arms) * (policy / table.rows) + floor / len(arms)
     if holdout or min_shares:
         index = arms.index(arm)
         chance += min_shares.get(index, 0.0) + holdout * (index == holdout_arm)

@@ -5,10 +5,10 @@ import re
 from stream_bandit import limits
 
 
-def describe_mismatch(error: Exception) -> str:
+def describe_mismatch(error: Exception, root: str = "") -> str:
     """msgspec's message with the field in front, as in `arms[2]: expected ...`."""
     message, _, path = str(error).partition(" - at `$")
-    field = path.removesuffix("`")
+    field = root + path.removesuffix("`")
     if named := re.fullmatch(r"Object \w+ (required|unknown) field `(.*)`", message, re.DOTALL):
         field = f"{field}.{named[2][: limits.NAME_LENGTH]}"
         message = "is required" if named[1] == "required" else "unknown field"

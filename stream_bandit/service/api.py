@@ -28,7 +28,7 @@ def create_api(worker: Worker) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         lifespan=worker.running,
     )
-    for kind in (HTTPException, BanditError, RequestValidationError):
+    for kind in (HTTPException, BanditError, RequestValidationError, Exception):
         api.add_exception_handler(kind, _as_problem)
 
     @api.post(
@@ -77,4 +77,6 @@ async def _as_problem(_request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problems = (f"{field_path(one['loc'][1:]) or 'body'}: {one['msg']}" for one in error.errors())
         error = InvalidInput("; ".join(problems))
+    elif not isinstance(error, HTTPException | BanditError):
+        error = HTTPException(500, "the request failed; the service's log says why")
     return problem_response(error)

@@ -1,6 +1,7 @@
 """The ASGI app. It guards every request, answers /v1/decide itself, and passes the rest to FastAPI, whose
 routing alone costs several times a decision."""
 
+import asyncio
 import time
 
 import msgspec
@@ -53,6 +54,9 @@ class Front:
             answer = await self._decide(body)
         except (HTTPException, BanditError) as error:
             return await problem_response(error)(scope, receive, _watched(send))
+        # Lets all waiting requests decide before any is written. System calls between decisions leave the
+        # processor's caches cold, which costs more than this extra turn of the loop.
+        await asyncio.sleep(0)
         length = (b"content-length", b"%d" % len(answer))
         await send({"type": "http.response.start", "status": 200, "headers": [_JSON, length]})
         return await send({"type": "http.response.body", "body": answer})

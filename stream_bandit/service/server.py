@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import signal
 import socket
+import sys
 import tempfile
 from contextlib import ExitStack
 from typing import Any
@@ -41,6 +43,9 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     _check_address(host, port)
     configure_logs(settings.log_level)
     os.environ[_SETTINGS_VARIABLE] = pickle.dumps(settings).hex()
+    # uvicorn shuts down cleanly and then passes the signal on, which would otherwise read as a failure.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         if workers > 1:
             directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-bandit-metrics-"))

@@ -68,18 +68,17 @@ class StickyArms:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _claim(self, claim: Claim) -> str | None:
-        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        if self._is_answering or self._sender is None:
-            self._waiting.append((claim, answer))
-            self._sender = self._sender or asyncio.create_task(self._send())
         if not self._is_answering:
-            answer.cancel()
             raise _NoAnswer
+        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((claim, answer))
+        self._sender = self._sender or asyncio.create_task(self._send())
         return await answer
 
     async def _send(self) -> None:
         loop = asyncio.get_running_loop()
-        while batch := self._waiting[:_LARGEST_BATCH]:
+        # After a failure, an empty batch asks whether Redis is back.
+        while (batch := self._waiting[:_LARGEST_BATCH]) or not self._is_answering:
             del self._waiting[:_LARGEST_BATCH]
             deadline = loop.call_later(_PATIENCE_SECONDS, self._give_up, batch)
             try:

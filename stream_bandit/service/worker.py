@@ -35,6 +35,7 @@ class Worker:
         # By experiment. A Prometheus counter would take longer than the decision.
         self.decided: defaultdict[str, int] = defaultdict(int)
         self._measured: dict[str, Chooser] = {}
+        self._fitted_at: dict[str, int] = {}
 
     @asynccontextmanager
     async def running(self, _app: object) -> AsyncIterator[None]:
@@ -57,7 +58,9 @@ class Worker:
         metrics.SNAPSHOT_AGE.set(time.monotonic() - self.snapshots.refreshed_at)
         if (choosers := self.snapshots.catalog.choosers) is not self._measured:
             for name, chooser in choosers.items():
-                metrics.POSTERIOR_TIME.labels(name).set(chooser.posterior.fitted_at / SECOND)
+                if self._fitted_at.get(name) != (fitted_at := chooser.posterior.fitted_at):
+                    self._fitted_at[name] = fitted_at
+                    metrics.POSTERIOR_TIME.labels(name).set(fitted_at / SECOND)
             self._measured = choosers
 
     async def _keep_up(self) -> None:

@@ -1,7 +1,6 @@
 """Arms are chosen as often as their logged propensities say."""
 
 import itertools
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from stream_bandit.decisions.lottery import Lottery, draw_once
 from stream_bandit.decisions.mixture import Mixture
 from stream_bandit.decisions.shares import shares
 from stream_bandit.decisions.table import Table
-from tests.decisions.given import NOW, chooser_for
+from tests.decisions.given import NOW, assert_follow_their_propensities, chooser_for
 
 CLICKS = {"a": 20, "b": 24, "c": 27, "d": 15, "e": 90}
 FEATURES = {
@@ -23,18 +22,6 @@ FEATURES = {
     "auto": {"auto_arms": True},
 }
 MIXES = [mix for size in range(len(FEATURES) + 1) for mix in itertools.combinations(FEATURES, size)]
-
-
-def assert_follow_their_propensities(decisions, arms):
-    """All must come from one table. An arm that was never drawn leaves its chance out of the sum."""
-    for position in {one.position for one in decisions}:
-        here = [one for one in decisions if one.position == position]
-        counts, logged = Counter(one.arm for one in here), {one.arm: one.propensity for one in here}
-        assert set(counts) <= set(arms)
-        assert [one.propensity for one in here] == pytest.approx([logged[one.arm] for one in here], abs=1e-12)
-        assert 1 - 12 / len(here) < sum(logged.values()) < 1 + 1e-9
-        for arm, count in counts.items():
-            assert stats.binomtest(count, len(here), logged[arm]).pvalue > 1e-5, (position, arm)
 
 
 @pytest.mark.parametrize("slots", [1, 3])

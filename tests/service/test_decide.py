@@ -5,8 +5,11 @@ import jsonschema
 import msgspec
 import pytest
 
-from stream_bandit import limits
+from stream_bandit import Decider, Decision, limits
 from stream_bandit.events.shapes import Impression
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.posteriors import write_posteriors
+from tests.decisions.given import FEATURES, assert_follow_their_propensities, contextual_posterior
 from tests.service.calls import create, decide, metric, path_of, records, refusal
 from tests.support.waiting import wait_until
 
@@ -152,5 +155,24 @@ def test_stopping_publishes_the_last_decisions(deployment):
     deployment.init()
     with httpx.Client(base_url=deployment.serve()) as http:
         decisions = decide(http, create(http), count=50)
-    deployment.processes[-1].stop()
+    assert deployment.processes[-1].stop() == 0
     assert sorted(records(deployment, "decisions"), key=str) == sorted(decisions, key=str)
+
+
+def test_features_reach_the_model_over_http_and_in_process(http, shared):
+    name = create(http, arms=list("abcd"), features=FEATURES, floor=0.2)
+    stored = read_experiment(shared.store, name)
+    write_posteriors(shared.store, {stored.generation: contextual_posterior(stored.definition)})
+    old = {"age": 60, "email": "x@example.com"}
+    wait_until(
+        lambda: Counter(one["arm"] for one in decide(http, name, context=old, count=100))["b"] > 60, 10
+    )
+    over_http = msgspec.convert(decide(http, name, context=old, slots=2, count=3000), list[Decision])
+    with Decider(shared.settings.redis_url.get_secret_value(), shared.namespace) as decider:
+        in_process = [decider.decide(name, context=old) for _ in range(3000)]
+    assert_follow_their_propensities(over_http + in_process, "abcd")
+    assert over_http[0].context == in_process[0].context == {"age": 60}
+    assert refusal(http.post("/v1/decide", json={"experiment": name, "context": {"age": "x"}})) == (
+        422,
+        "context.age",
+    )
