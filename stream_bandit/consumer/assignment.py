@@ -61,7 +61,7 @@ class SourceAssignment:
         self._membership.poll()
         owned = self._membership.partitions
         if owned != self.sources.keys() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
-            self._commit()
+            self.commit()
             self._survey(
                 {*owned, *partitions_of({name: topics[name] for name in self._settings.source_topics})}
             )
@@ -99,6 +99,12 @@ class SourceAssignment:
                     if source.offset >= end:
                         source.progress = max(source.progress, asked_at)
 
+    def commit(self) -> None:
+        """Call it only when all that was sent has been acknowledged."""
+        self._membership.commit(
+            {at: (source.sent, self._note(at.topic)) for at, source in self.sources.items()}
+        )
+
     def close(self) -> None:
         self._membership.close()
         self._reader.close()
@@ -106,11 +112,6 @@ class SourceAssignment:
     def _note(self, topic: str) -> str:
         """Stored with each committed offset. A tool that resets the group does not keep it."""
         return f"{self._installation.id} {self._installation.streams[topic].name}"
-
-    def _commit(self) -> None:
-        self._membership.commit(
-            {at: (source.sent, self._note(at.topic)) for at, source in self.sources.items()}
-        )
 
     def _survey(self, partitions: set[Partition]) -> None:
         states = read_states(self._store).values()

@@ -1,7 +1,9 @@
 """Fit: turns the counts of this consumer's experiments into posteriors, and publishes them."""
 
+import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stream_bandit import times
@@ -24,6 +26,30 @@ _FIT_SHARE = 0.1
 _MOST_SAVED_SECONDS = 0.1
 # Time alone changes a posterior, as clicks fall due. Such refits slow down as an experiment stays quiet.
 _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
+
+
+_log = logging.getLogger(__name__)
+
+
+class _Budget:
+    def __init__(self) -> None:
+        self._seconds = _MOST_SAVED_SECONDS
+        self._refilled_at = time.monotonic()
+
+    def refill(self) -> None:
+        before, self._refilled_at = self._refilled_at, time.monotonic()
+        self._seconds = min(self._seconds + (self._refilled_at - before) * _FIT_SHARE, _MOST_SAVED_SECONDS)
+
+    def allows(self, borrowing: bool) -> bool:
+        return self._seconds > 0 or (borrowing and time.monotonic() - self._refilled_at < _MOST_SAVED_SECONDS)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self._seconds -= time.thread_time() - started
 
 
 @dataclass
@@ -52,8 +78,7 @@ class Fitter:
         self._added: dict[str, Counts] = {}
         self._unpublished: dict[str, Posterior] = {}
         self._progress = 0
-        self._budget_seconds = _MOST_SAVED_SECONDS
-        self._budgeted_at = time.monotonic()
+        self._budget = _Budget()
 
     def step(self, shards: Iterable[int]) -> None:
         """The owner of a shuffle partition also owns the shard of experiments with that number."""
@@ -105,42 +130,34 @@ class Fitter:
         now = self._progress or times.now()
         for generation in added.keys() & self._experiments.keys():
             self._experiments[generation].due_at, self._experiments[generation].changed_at = 0, now
-
-        started = time.monotonic()
-        earned = (started - self._budgeted_at) * _FIT_SHARE
-        self._budget_seconds, self._budgeted_at = (
-            min(self._budget_seconds + earned, _MOST_SAVED_SECONDS),
-            started,
-        )
         due = [
-            one
-            for one in self._experiments.values()
-            if one.due_at <= now and self._shards.owns(one.stored.generation)
+            name for name, one in self._experiments.items() if one.due_at <= now and self._shards.owns(name)
         ]
-        for one in sorted(due, key=lambda one: one.fitted_at):
-            generation = one.stored.generation
-            # An experiment with no fit yet has nothing to advance, so it may borrow a little.
-            if self._budget_seconds > 0 or (
-                not one.fitted_at and time.monotonic() - started < _MOST_SAVED_SECONDS
-            ):
-                self._fit(one, now)
-            elif one.fitted_at and one.posterior and generation in added:
-                one.posterior = self._unpublished[generation] = advance(
-                    one.stored.definition, one.posterior, added[generation]
-                )
+        self._budget.refill()
+        for generation in sorted(due, key=lambda name: self._experiments[name].fitted_at):
+            one = self._experiments[generation]
+            try:
+                # A new definition cannot be advanced from the old one's posterior, so it may borrow.
+                if self._budget.allows(borrowing=not one.fitted_at):
+                    self._fit(one, now)
+                elif one.fitted_at and one.posterior and generation in added:
+                    self._adopt(one, advance(one.stored.definition, one.posterior, added[generation]))
+            except (ArithmeticError, LookupError, ValueError):
+                # One experiment's odd counts must not stop the counting of all.
+                _log.exception("a fit failed", extra={"experiment": one.stored.definition.name})
+                metrics.FIT_FAILURES.inc()
 
     def _fit(self, one: _Fitted, now: int) -> None:
-        started = time.monotonic()
-        generation = one.stored.generation
-        counts = self._shards.counts_of(generation)
-        self._fold(generation, counts)
-        one.posterior = self._unpublished[generation] = fit(one.stored.definition, counts, now, one.posterior)
-        one.fitted_at = time.monotonic()
-        one.changed_at = one.changed_at or now
+        one.fitted_at, one.changed_at = time.monotonic(), one.changed_at or now
         quickest, slowest = _QUIET_REFITS
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
-        self._budget_seconds -= one.fitted_at - started
-        metrics.FIT_SECONDS.observe(one.fitted_at - started)
+        with self._budget.spending(), metrics.FIT_SECONDS.time():
+            counts = self._shards.counts_of(one.stored.generation)
+            self._fold(one.stored.generation, counts)
+            self._adopt(one, fit(one.stored.definition, counts, now, one.posterior))
+
+    def _adopt(self, one: _Fitted, posterior: Posterior) -> None:
+        one.posterior = self._unpublished[one.stored.generation] = posterior
 
     def _fold(self, generation: str, counts: Counts) -> None:
         known = self._experiments.get(generation)

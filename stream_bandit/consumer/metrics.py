@@ -24,6 +24,7 @@ MISFIT_REWARDS = _counter("misfit_rewards", "Credited events that did not fit th
 COMMITS = _counter("commits", "Commits of counts to Redis.")
 COMMIT_CONFLICTS = _counter("commit_conflicts", "Commits refused because the stored state had changed.")
 RESTORES = _counter("restores", "Shuffle partitions loaded, at the start or after a rebalance or a conflict.")
+FIT_FAILURES = _counter("fit_failures", "Fits that failed, and left the last posterior standing.")
 OUTAGES = _counter("consumer_outages", "Steps that failed because Kafka or Redis was unavailable.")
 
 LAG = _gauge("lag_messages", "Messages in this consumer's source partitions that are not in the counts yet.")

@@ -1,6 +1,7 @@
 """Route: reads the source topics, and writes each message as a row to the shuffle partition that owns its id."""
 
 import time
+from contextlib import suppress
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
@@ -15,6 +16,7 @@ from stream_bandit.consumer.assignment import SourceAssignment
 from stream_bandit.consumer.labelling import Labeller
 from stream_bandit.consumer.packing import Envelopes, pack, shuffle
 from stream_bandit.consumer.sources import Source, check_topics
+from stream_bandit.errors import BanditError
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.events.timing import arrivals_of
 from stream_bandit.join import batch
@@ -74,6 +76,9 @@ class Router:
         return is_behind
 
     def close(self) -> None:
+        with suppress(BanditError):
+            self._writer.flush(0)
+            self.assignment.commit()
         self.assignment.close()
         self._writer.close()
 

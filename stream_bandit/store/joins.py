@@ -10,11 +10,14 @@ from stream_bandit.errors import BanditError
 from stream_bandit.join.partition import JoinState, Step
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation, not_installed
+from stream_bandit.store.ledger import APPEND_DELTA
 from stream_bandit.store.versioned import new_version
 
 # Everything is checked before the first write, because Redis does not roll a script back.
-_COMMIT = """#!lua
-local installation, versions, states, watermarks, deltas, sequence = unpack(KEYS, 1, 6)
+_COMMIT = (
+    f"#!lua{APPEND_DELTA}"
+    + """
+local installation, versions, states, watermarks, deltas, last_delta = unpack(KEYS, 1, 6)
 local version, delta, delta_token = ARGV[1], ARGV[2], ARGV[3]
 local steps = cmsgpack.unpack(ARGV[4])
 if redis.call('EXISTS', installation) == 0 then return false end
@@ -26,9 +29,7 @@ for _, step in ipairs(steps) do
 end
 if #stale > 0 then return stale end
 
-if delta ~= '' then
-  redis.call('XADD', deltas, string.format('%d-%s', redis.call('INCR', sequence), delta_token), 'counts', delta)
-end
+if delta ~= '' then append_delta(deltas, last_delta, delta_token, delta) end
 local blob = 4
 for index, step in ipairs(steps) do
   blob = blob + 1
@@ -46,6 +47,7 @@ for index, step in ipairs(steps) do
 end
 return {}
 """
+)
 
 _LOAD = """#!lua flags=no-writes
 return {redis.call('HGET', KEYS[1], ARGV[1]), redis.call('HGET', KEYS[2], ARGV[1]), redis.call('HGETALL', KEYS[3])}
@@ -115,7 +117,7 @@ def commit_joins(store: Store, commit: Commit) -> list[int]:
     That check makes zombie consumers and Redis rollbacks harmless. After Unavailable, send the same commit
     again: if the first one did land, the second sees its own version and does nothing.
     """
-    keys = [*_keys(store), store.key("deltas"), store.key("deltas", "sequence")]
+    keys = [*_keys(store), store.key("deltas"), store.key("deltas", "last")]
     described, blobs = [], []
     for partition, step in commit.steps.items():
         keys.append(store.key("roster", partition))

@@ -1,8 +1,8 @@
 """Counts in Redis: each experiment's last checkpoint, plus a stream of the deltas committed since.
 
 A commit appends one delta, so it costs what it changed, however long the history. Experiments are spread over
-shards, and each shard's checkpoint has a cursor into the stream. A delta's id is `<sequence>-<random>`: the
-sequence shows that none is missing, and the random part that Redis has not lost it and reused the number.
+shards, and each shard's checkpoint has a cursor into the stream. A delta's id is `<sequence>-<random>`,
+and it names the one before it, so a reader can tell when the stream was trimmed past it or Redis lost writes.
 """
 
 import secrets
@@ -43,9 +43,15 @@ end
 return 1
 """
 
-_APPEND = """#!lua
-redis.call('XADD', KEYS[1], string.format('%d-%s', redis.call('INCR', KEYS[2]), ARGV[1]), 'counts', ARGV[2])
+APPEND_DELTA = """
+local function append_delta(deltas, last, token, counts)
+  local previous = redis.call('GET', last) or '0-0'
+  local id = string.format('%d-%s', string.match(previous, '%d+') + 1, token)
+  redis.call('XADD', deltas, id, 'previous', previous, 'counts', counts)
+  redis.call('SET', last, id)
+end
 """
+_APPEND = f"#!lua{APPEND_DELTA}append_delta(KEYS[1], KEYS[2], ARGV[1], ARGV[2])"
 
 
 class CursorLost(Exception):
@@ -85,7 +91,7 @@ def encode_delta(by_generation: Mapping[str, Counts]) -> bytes:
 
 def append_delta(store: Store, by_generation: Mapping[str, Counts]) -> None:
     """Adds counts that no join made, as `import` does. Not safe to repeat for one generation."""
-    keys = [store.key("deltas"), store.key("deltas", "sequence")]
+    keys = [store.key("deltas"), store.key("deltas", "last")]
     store.run(_APPEND, keys, [secrets.randbits(48), encode_delta(by_generation)])
 
 
@@ -113,19 +119,16 @@ def write_checkpoint(store: Store, shard: int, shards: int, expected: str, chang
 
 def deltas_after(store: Store, cursor: str) -> Iterator[Delta]:
     """Raises CursorLost."""
-    while True:
+    with store.client() as client:
+        last = (client.get(store.key("deltas", "last")) or BEGINNING.encode()).decode()
+    while cursor != last:
         with store.client() as client:
-            entries = client.xrange(store.key("deltas"), cursor, "+", count=_PAGE)
-        page = [(entry_id.decode(), fields[b"counts"]) for entry_id, fields in entries]
-        if cursor == BEGINNING:
-            if page and sequence_of(page[0][0]) != 1:
-                raise CursorLost
-        elif not page or page.pop(0)[0] != cursor:
+            entries = client.xrange(store.key("deltas"), f"({cursor}", last, count=_PAGE)
+        if not entries or entries[0][1][b"previous"].decode() != cursor:
             raise CursorLost
-        for cursor, blob in page:
-            yield Delta(cursor, len(blob), _delta_decoder.decode(blob))
-        if len(entries) < _PAGE:
-            return
+        for entry_id, fields in entries:
+            cursor = entry_id.decode()
+            yield Delta(cursor, len(fields[b"counts"]), _delta_decoder.decode(fields[b"counts"]))
 
 
 def read_shard(store: Store, shard: int, shards: int, only_generation: str = "") -> dict[str, Counts]:

@@ -12,7 +12,7 @@ from tests.support.sentinel import SentinelGroup
 from tests.support.waiting import wait_until
 
 
-def test_stalled_during_a_commit_then_full(on_own_redis, redis_server, seed):
+def test_stalled_during_a_commit_then_full_then_restarted(on_own_redis, redis_server, seed):
     system, client = on_own_redis, redis.Redis.from_url(redis_server.url)
     with Load(system, seed) as load:
         # The commit reaches a stopped Redis, times out, and is run all the same when Redis wakes.
@@ -28,6 +28,11 @@ def test_stalled_during_a_commit_then_full(on_own_redis, redis_server, seed):
         wait_until(lambda: "maxmemory" in consumer.logs())
         client.config_set("maxmemory", 0)
         load.wait_for_counting()
+
+        client.shutdown(save=True)
+        redis_server.process.wait()
+        redis_server.start()
+        system.configure()
     traffic.assert_exact(system, load.events)
 
 
@@ -90,7 +95,7 @@ def test_wiped_and_rebuilt(on_own_redis, redis_server, lost):
     traffic.send(system, before[1::2] + after)
 
     said = system.cli("rebuild").stdout
-    assert "recovered 2 experiments" in said
+    assert "recovered 3 experiments" in said
     assert "Kafka still has every event" in said
     system.start("consume")
     traffic.assert_exact(system, before + after)

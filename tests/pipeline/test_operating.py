@@ -19,6 +19,7 @@ from stream_bandit.local.readiness import answers
 from stream_bandit.operations import status
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.installation import read_installation
+from stream_bandit.store.ledger import sequence_of
 from stream_bandit.store.presence import Presence
 from tests.faults.harness import last_words
 from tests.support import traffic
@@ -165,7 +166,7 @@ def test_the_delta_stream_is_trimmed_as_checkpoints_pass(running):
         running.drain()
     traffic.assert_exact(running, events)
     with running.store.client() as client:
-        written = int(client.get(running.store.key("deltas", "sequence")))
+        written = sequence_of(client.get(running.store.key("deltas", "last")).decode())
         wait_until(lambda: client.xlen(running.store.key("deltas")) <= written // 2)
 
 
@@ -180,6 +181,7 @@ def test_export_and_import_move_counts_once(running, servers, tmp_path):
         assert "nothing was imported" in other.cli("import", file, check=False).stderr
         for column in (columns.IMPRESSIONS, columns.CLICKS, columns.TIME_OF_DAY):
             assert traffic.counted(other, column) == traffic.counted(running, column) != {}
+        assert traffic.sums_of_ages(other) == traffic.sums_of_ages(running)
 
         file.write_text('{"format": 2}')
         assert "has format 2" in other.cli("import", file, check=False).stderr

@@ -30,6 +30,8 @@ class Expected:
     impressions: Counter
     clicks: Counter
     rewards: Counter
+    # The sums of `context.age` over "impressions", and over those with "clicks".
+    ages: Counter
 
 
 def expected_counts(events, experiments, grace, now=0):
@@ -62,7 +64,7 @@ def expected_counts(events, experiments, grace, now=0):
         if name not in life.clicks or event["timestamp"] < life.clicks[name]["timestamp"]:
             life.clicks[name] = event
 
-    expected = Expected(tallies, Counter(), Counter(), Counter())
+    expected = Expected(tallies, Counter(), Counter(), Counter(), Counter())
     for history in lives.values():
         for life in history:
             if life.impression:
@@ -76,7 +78,9 @@ def expected_counts(events, experiments, grace, now=0):
 
 def _credit(life, experiment, expected):
     arm = life.impression["experiment"], life.impression["arm"]
+    age = life.impression.get("context", {}).get("age", 0)
     expected.impressions[arm] += 1
+    expected.ages["impressions"] += age
     last_moment = life.impression["timestamp"] + experiment["window"]
     in_window = [click for click in life.clicks.values() if click["timestamp"] <= last_moment]
     expected.tallies["late_clicks"] += len(life.clicks) - len(in_window)
@@ -97,4 +101,5 @@ def _credit(life, experiment, expected):
     expected.tallies["repeat_rewards"] += len(counted) - 1
     expected.tallies["duplicates"] += len(in_window) - len(counted)
     expected.clicks[arm] += 1
+    expected.ages["clicks"] += age
     expected.rewards[arm] += worth

@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_bandit import times
 from stream_bandit.counts import columns
+from stream_bandit.counts.terms import INTERCEPT, REWARD, VALUE, term_of
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.store.experiments import read_experiment, watch_experiments
@@ -16,9 +17,13 @@ from tests.support.reference import expected_counts
 from tests.support.waiting import wait_until
 
 WINDOW = 30 * times.MINUTE
-WINDOWS = {"banner": WINDOW, "sidebar": WINDOW}
+WINDOWS = {"banner": WINDOW, "sidebar": WINDOW, "offers": WINDOW}
 ARMS = ["a", "b", "c"]
-EXPERIMENTS = [{"name": "banner", "arms": ARMS}, {"name": "sidebar", "arms": ARMS, "policy": "textbook"}]
+EXPERIMENTS = [
+    {"name": "banner", "arms": ARMS},
+    {"name": "sidebar", "arms": ARMS, "policy": "textbook"},
+    {"name": "offers", "arms": ARMS, "features": {"age": "numeric", "device": "categorical"}},
+]
 
 
 def untidy_events(count, seed=0, click_rate=0.1):
@@ -36,6 +41,11 @@ def untidy_events(count, seed=0, click_rate=0.1):
                 "timestamp": shown_at,
             }
         ]
+        if own[0]["experiment"] == "offers":
+            own[0]["context"] = {
+                "age": rng.randrange(18, 90),
+                "device": rng.choice(["phone", "desktop", None]),
+            }
         if roll < click_rate:
             delay = rng.choice([-5000, 1, 30_000, 30_000, WINDOW, WINDOW + 1])
             own.append({"impression_id": name, "timestamp": shown_at + delay})
@@ -72,6 +82,19 @@ def counted(deployment, column):
     return +totals
 
 
+def sums_of_ages(deployment):
+    """Of the contextual experiment's impressions, and of those that were clicked."""
+    contexts = read_counts(deployment.store, read_experiment(deployment.store, "offers").generation).contexts
+    sums = Counter()
+    for products in contexts.products.values():
+        _, first, second = products.indexes()
+        for name, term in (("impressions", INTERCEPT), ("clicks", REWARD)):
+            sums[name] += products.values[
+                (first == term) & (contexts.terms[second] == term_of(0, VALUE))
+            ].sum()
+    return +sums
+
+
 def assert_exact(deployment, events, timeout=90):
     """Waits for lag 0. The events must all have been sent within one window."""
     expected = expected_counts(events, WINDOWS, deployment.settings.grace)
@@ -83,6 +106,8 @@ def assert_exact(deployment, events, timeout=90):
     assert tallies == expected.tallies, f"tallies differ: {tallies}, not {expected.tallies}"
     assert counted(deployment, columns.IMPRESSIONS) == expected.impressions, "counts differ"
     assert counted(deployment, columns.CLICKS) == expected.clicks, "counts differ"
+
+    assert sums_of_ages(deployment) == +expected.ages, "counts differ"
 
     # The fitter keeps counts of its own in memory, and a textbook posterior shows them.
     means = [
