@@ -44,8 +44,8 @@ class Sample(NamedTuple):
     key: NDArray[np.uint64]
     time: Ints
     position: Ints
-    # A row that only brings a reward for its impression has a count of 0.
-    count: Floats
+    # A row that only brings a reward for its impression has 0 here.
+    shown: Floats
     reward: Floats
     values: Floats
 
@@ -57,11 +57,11 @@ class Sample(NamedTuple):
         order = np.lexsort((self.time, self.key, self.arm))
         arm = self.arm[order]
         firsts = (run_starts(arm) | run_starts(self.key[order]) | run_starts(self.time[order])).nonzero()[0]
-        count, reward = (np.add.reduceat(column[order], firsts) for column in (self.count, self.reward))
-        live = ((count != 0) | (reward != 0)).nonzero()[0]
+        shown, reward = (np.add.reduceat(column[order], firsts) for column in (self.shown, self.reward))
+        live = ((shown != 0) | (reward != 0)).nonzero()[0]
         arm = arm[firsts[live]]
         kept = live[np.arange(len(live)) - arm.searchsorted(arm) < SAMPLE_ROWS_PER_ARM]
-        return self.take(order[firsts[kept]])._replace(count=count[kept], reward=reward[kept])
+        return self.take(order[firsts[kept]])._replace(shown=shown[kept], reward=reward[kept])
 
 
 _SAMPLE_TYPES = ["<i8", "<u8", "<i8", "<i8", "<f8", "<f8", "<f8"]

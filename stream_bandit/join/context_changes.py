@@ -63,9 +63,9 @@ def _sum(rows: Contextual, labels: Labels) -> ContextCounts:
         for chunk in np.array_split(order[first:stop], (stop - first) // _ROWS_AT_ONCE + 1):
             terms = design.rows(chunk)
             sums += (terms * rows.sign[chunk, None]).T @ terms
-        pairs = np.triu(sums).nonzero()
+        one, other = np.triu(sums).nonzero()
         parts.setdefault(int(start[order[first]]), []).append(
-            Products.of(arm[order[first]], *pairs, sums[pairs])
+            Products.of(arm[order[first]], one, other, sums[one, other])
         )
     products = {
         at: Products._make(map(np.concatenate, zip(*by_arm, strict=True))) for at, by_arm in parts.items()

@@ -100,7 +100,8 @@ def _read_again(
     settings: Settings, letters: Iterator[DeadLetter], labeller: Labeller, origins: Origins, partitions: int
 ) -> _Readable:
     decoders = {topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics}
-    parts, contexts, spreads, possible_ids, unusable = [], [], [np.empty(0, np.int64)], [], 0
+    parts, contexts, spreads, unusable = [], [], [np.empty(0, np.int64)], 0
+    possible_ids: list[str] = []
     while chunk := sorted(islice(letters, _CHUNK), key=lambda letter: letter.topic):
         for topic, group in groupby(chunk, lambda letter: letter.topic):
             same = list(group)

@@ -103,9 +103,10 @@ class ShuffleLog:
                 contexts.append(read.contexts.renumbered(matching.nonzero()[0], rows.serial))
                 rows = rows._replace(label=labels.number(read.labels)[rows.label])
                 (recovered if read.header.retry else routed)[at].append(rows)
-        return {
+        taken = {
             at: concatenate([_first_of_each(concatenate(routed[at])), *recovered[at]]) for at in self.ends
         }
+        return taken, Contexts.merged(contexts)
 
 
 def _first_of_each(rows: Rows) -> Rows:

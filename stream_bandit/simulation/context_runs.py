@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Floats, Ints
@@ -67,10 +68,9 @@ class ContextLearner:
         }
         self._experiment = Experiment.model_validate(definition | _SETTINGS[policy] | fields)
         shape = Features(_FEATURES).shape if self._experiment.features else None
-        shown = world.window, reward, {}, shape, self._experiment.model == "mixture"
-        self._encoded = [
-            Label(Kind.IMPRESSION, world.window, "", "", Cell(arm), *shown).encode() for arm in self._arms
-        ]
+        shown = Label(Kind.IMPRESSION, world.window, window=world.window, reward=reward, features=shape)
+        shown.is_sampled = self._experiment.model == "mixture"
+        self._encoded = [msgspec.structs.replace(shown, cell=Cell(arm)).encode() for arm in self._arms]
         self._encoded.append(Label(Kind.CLICK, world.window).encode())
         self._labels = Labels()
         self._join = PartitionJoin(self._labels, JoinState(), {})

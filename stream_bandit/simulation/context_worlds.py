@@ -49,9 +49,9 @@ class ContextWorld:
 
     def rewards(self, means: Floats, rng: np.random.Generator) -> Floats:
         if self.mode_distance is None:
-            return (rng.random(len(means)) < means) * 1.0
+            return (rng.random(len(means)) < means).astype(np.float64)
         modes = rng.choice([-self.mode_distance, self.mode_distance], len(means))
-        return np.maximum(means + modes + rng.normal(0, self.mode_distance / 20, len(means)), 0)
+        return rng.normal(means + modes, self.mode_distance / 20).clip(0)
 
 
 def _linear_effects(rng: np.random.Generator, size: float, arms: int = ARMS) -> Callable[[Visitors], Floats]:

@@ -105,3 +105,21 @@ def test_letters_whose_clicks_are_gone_from_the_shuffle_topic_stay_dead(running)
     delete_all_records(running, running.settings.topic.shuffle)
     traffic.apply(running, [{"name": "new", "arms": ["a"]}])
     assert retry_dead_letters(running.settings) == Retried(too_old=10)
+
+
+def test_contexts_come_back_too_and_a_wrong_type_names_its_field(deployment):
+    deployment.init(partitions=3)
+    deployment.start("consume")
+    offers = [one | {"context": {"age": number}} for number, one in enumerate(shown(20, "offers"))]
+    deployment.send("impressions", [*offers, offers[0] | {"context": {"age": "old"}}])
+    deployment.send("clicks", [*clicked([3, 4]), *clicked([10], name="id")])
+    deployment.drain()
+    traffic.apply(deployment, traffic.EXPERIMENTS)
+    deployment.send("impressions", [offers[0] | {"context": {"device": ["phone"]}}])
+    deployment.drain()
+    assert "at `context.device`" in recent_dead_letters(deployment.settings, 1)[0].reason
+
+    deployment.configure(clicks={"fields": {"impression_id": "id"}})
+    assert retry_dead_letters(deployment.settings) == Retried(recovered=21, still_unusable=2)
+    deployment.drain()
+    assert traffic.sums_of_ages(deployment) == {"impressions": sum(range(20)), "clicks": 17}

@@ -56,7 +56,7 @@ def _fit_mixtures(
     if contexts.sample is None:
         return {}
     sample = contexts.sample
-    sample = sample.take(np.flatnonzero((sample.count > 0) & (sample.time + contexts.window < now)))
+    sample = sample.take(np.flatnonzero((sample.shown > 0) & (sample.time + contexts.window < now)))
     design = Design(features.shape, sample.values, sample.position, sample.reward)
     to_scaled = moments.scaling.matrix(design.terms)
     indexes = {name: index for index, name in enumerate(contexts.arms)}

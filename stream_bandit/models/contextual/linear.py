@@ -40,14 +40,14 @@ class LinearPosterior:
         )
 
         # Each arm's own effects are integrated out, which leaves a regression on the shared ones.
-        self._given_shared = np.linalg.inv(gram + np.diag(own))
+        self._given_shared = _inverse(gram + np.diag(own))
         self._pull = self._given_shared * own
         alone = (self._given_shared @ cross[..., None])[..., 0]
         reduced = np.diag(own) - own[:, None] * self._pull
         precision = np.diag(prior.shared_precision)
         for one_arm, its_traits in zip(reduced, traits, strict=True):
             precision += np.outer(its_traits, its_traits) * one_arm[term][:, term]
-        self._shared_covariance = np.linalg.inv(precision)
+        self._shared_covariance = _inverse(precision)
         self.shared_mean = self._shared_covariance @ (traits * (own * alone)[:, term]).sum(axis=0)
 
         self._spread = (np.arange(len(own))[:, None] == term) * traits[:, None, :]
@@ -77,6 +77,10 @@ class LinearPosterior:
         noise = np.sqrt(self.noise_scale / rng.gamma(self.noise_shape, size=rows))
         draws: Floats = self.mean[..., None] + (self._pull @ (self._spread @ shared) + own) * noise
         return draws
+
+
+def _inverse(matrix: Floats) -> Floats:
+    return np.linalg.inv(matrix).astype(np.float64, copy=False)
 
 
 def root_of(covariance: Floats) -> Floats:

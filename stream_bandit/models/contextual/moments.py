@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
 
     def matrix(self, raw_terms: Ints) -> Floats:
         """Takes rows in `raw_terms` to rows in `terms`."""
-        matrix = (raw_terms[:, None] == self.terms).astype(np.float64)
+        matrix: Floats = (raw_terms[:, None] == self.terms).astype(np.float64)
         for feature, (centre, scale) in enumerate(zip(self.centre, self.scale, strict=True)):
             column = self.terms == term_of(feature, VALUE)
             shift = (raw_terms == term_of(feature, MISSING)) * centre - (raw_terms == INTERCEPT) * centre
