@@ -28,7 +28,12 @@ def find_experiment(store: Store, name: str) -> StoredExperiment:
 
 
 def read_results(store: Store, stored: StoredExperiment) -> Results:
-    """The posterior is fitted here, as the stored one may be a moment older than the counts."""
+    """The posterior is fitted here, as the stored one may be a moment older than the counts.
+
+    A contextual fit can take half a second, so there the stored one stands.
+    """
     counts = read_counts(store, stored.generation, edges_of(stored.definition))
     previous = read_posterior(store, stored.generation)
+    if stored.definition.is_contextual and previous and previous.weights:
+        return Results(stored, counts, previous)
     return Results(stored, counts, fit(stored.definition, counts, counts.folded_at, previous))

@@ -1,6 +1,7 @@
 """One experiment's results: exact counts, what the policy believes and does now, and the verdict."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream_bandit.times import DAY, format_duration, format_time
 
 FORMAT = 1
 SEGMENTS_SHOWN = 24
+_VISITORS = 200
 
 ArmState = Literal["live", "paused", "scheduled", "ended", "idle", "unlisted", "archived"]
 
@@ -50,6 +52,14 @@ class SegmentReport(Struct):
     arms: list[ArmResult]
 
 
+class FeatureReport(Struct):
+    """How far a feature moves all arms' rewards together, and apart, as shares of the mean reward."""
+
+    feature: str
+    on_reward: float
+    on_choice: float
+
+
 class Report(Struct):
     format: int
     experiment: str
@@ -69,6 +79,8 @@ class Report(Struct):
     # The SEGMENTS_SHOWN largest of `segment_count`.
     segments: list[SegmentReport]
     segment_count: int
+    # Those that matter most to the choice come first.
+    features: list[FeatureReport]
     warnings: list[str]
 
 
@@ -83,6 +95,9 @@ def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior,
     arms = _arm_reports(experiment, counts, states, beliefs.of_arms(list(states), None), segments)
     rounds = rounds_of(experiment, counts)
     verdict = judge(experiment, rounds, live)
+    features = sorted(
+        posterior.weights.importance if posterior.weights else [], key=lambda one: -one.on_choice
+    )
     return Report(
         format=FORMAT,
         experiment=experiment.name,
@@ -100,6 +115,7 @@ def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior,
         gain_over_holdout=gains.over_holdout(rounds),
         segments=segments,
         segment_count=len(segment_sizes),
+        features=[FeatureReport(one.feature, one.on_reward, one.on_choice) for one in features],
         warnings=_warnings(experiment, counts, rounds),
     )
 
@@ -181,7 +197,17 @@ class _Beliefs:
             return {}, {}
         p_best = chances_of_best(experiment, self._posterior, live, segment, draw_budget)
         rows = _rows(draw_budget, live)
-        share = shares(experiment, self._posterior, live, segment, self._rng, self._now, rows=rows)
+        posteriors = [self._posterior]
+        if weights := self._posterior.weights:
+            # Each visitor gets other shares, so they are averaged over made-up ones.
+            visitors = weights.likely_terms(_VISITORS, self._rng)
+            posteriors = [
+                replace(self._posterior, weights=replace(weights, typical=terms)) for terms in visitors
+            ]
+            rows = 32
+        share = np.mean(
+            [shares(experiment, one, live, segment, self._rng, self._now, rows) for one in posteriors], 0
+        )
         return dict(zip(live, p_best.tolist(), strict=True)), dict(zip(live, share.tolist(), strict=True))
 
 

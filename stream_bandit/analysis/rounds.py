@@ -9,6 +9,7 @@ from stream_bandit.arrays import Bools, Floats, Ints, run_starts
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.belief import arm_values
 
 _TIME_BITS = 30
 # How many standard deviations an arm's weights may stray from a round's size before it counts as absent.
@@ -127,11 +128,6 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
 
 def edges_of(experiment: Experiment) -> tuple[int, ...]:
     return tuple(edge for period in experiment.excluded for edge in (period.start, period.end))
-
-
-def arm_values(experiment: Experiment, arms: list[str]) -> Floats:
-    listed = map(experiment.arms_by_name.get, arms)
-    return np.array([1.0 if arm is None or arm.value is None else arm.value for arm in listed])
 
 
 def ratio(above: Floats, below: Floats) -> Floats:

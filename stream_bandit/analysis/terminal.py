@@ -26,11 +26,11 @@ def printable(text: str) -> str:
 def table_of(
     text_headers: Sequence[str], number_headers: Sequence[str], rows: Iterable[Sequence[str]]
 ) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, padding=0)
     for header in text_headers:
         table.add_column(header, overflow="fold")
     for header in number_headers:
-        table.add_column(header, justify="right", overflow="fold")
+        table.add_column(header, justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*map(printable, row))
     return table
@@ -58,10 +58,13 @@ def print_report(console: Console, report: Report) -> None:
         )
         for arm in sorted(report.arms, key=lambda arm: (arm.state != "live", -arm.p_best, -arm.mean))
     )
-    numbers = ("Shown", "Clicks", "Raw", "Estimate", "95% interval", "Best", "Share")
+    numbers = ("Shown", "Clicks", "Raw", "Estimate", "95% range", "Best", "Share")
     console.print(table_of(("Arm", "State"), numbers, rows))
     if report.segments:
         console.print(table_of(("Segment", "Leader"), ("Shown", "Clicks", "Best"), _segment_rows(report)))
+    if report.features:
+        effects = ((one.feature, f"{one.on_choice:.1%}", f"{one.on_reward:.1%}") for one in report.features)
+        console.print(table_of(("Feature",), ("Moves arms apart", "Moves all arms"), effects))
 
     unit = "clicks" if is_rate else "in value"
     gains = {"an even split": report.gain_over_even_split, "the holdout": report.gain_over_holdout}

@@ -83,6 +83,5 @@ def traffic_of(counts: Counts, now: int, span: int, points: int) -> Floats:
     ends[:-1] = np.minimum(ends[:-1], starts[1:])
     knots = np.column_stack([starts, ends]).ravel()
     so_far = np.column_stack([np.append(0, totals[:-1]), totals]).ravel()
-    return (
-        np.diff(np.interp(np.linspace(now - span, now, points + 1), knots, so_far)) * MINUTE * points / span
-    )
+    parts: Floats = np.diff(np.interp(np.linspace(now - span, now, points + 1), knots, so_far))
+    return parts * (MINUTE * points / span)

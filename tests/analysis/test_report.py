@@ -1,15 +1,18 @@
 import csv
 import io
 
+import numpy as np
 import pytest
-from rich.console import Console
 
+from stream_bandit.analysis.report import build_report
 from stream_bandit.analysis.spreadsheet import reports_as_csv
 from stream_bandit.analysis.terminal import plain_console, print_report
 from stream_bandit.analysis.totals import totals_of
 from stream_bandit.errors import InvalidInput
+from stream_bandit.models.fitting import fit
 from stream_bandit.times import DAY, HOUR, format_time
-from tests.analysis.traffic import MIDNIGHT, added, report_of, shown
+from tests.analysis.traffic import MIDNIGHT, added, report_of, shown, stored
+from tests.support.contextual import T, counts_of, events_of
 
 
 def test_an_experiment_without_traffic_has_a_report():
@@ -67,6 +70,21 @@ def test_an_arms_share_is_its_mean_over_segments():
     ]
 
 
+def test_a_contextual_report_ranks_features_and_averages_shares_over_visitors():
+    experiment, rng = stored(features={"device": "categorical", "age": "numeric"}), np.random.default_rng(0)
+    arms, on_phone = rng.choice(["a", "b"], 4000), rng.random(4000) < 0.7
+    contexts = [{"device": "phone" if phone else "desk", "age": rng.normal()} for phone in on_phone]
+    clicks = rng.random(4000) < np.where((arms == "a") == on_phone, 0.4, 0.1)
+    counts = counts_of(experiment.definition, events_of(experiment.definition, arms, contexts, clicks))
+    report = build_report(experiment, counts, fit(experiment.definition, counts, T + DAY), T + DAY)
+    assert [one.feature for one in report.features] == ["device", "age"]
+    assert [arm.share for arm in report.arms] == pytest.approx([0.7, 0.3], abs=0.07)
+    console = plain_console()
+    with console.capture() as capture:
+        print_report(console, report)
+    assert "device" in capture.get()
+
+
 def test_gains_match_a_calculation_on_paper():
     parts = [shown("a", 9000, 900, 0.9), shown("b", 500, 10, 0.1), shown("b", 500, 10, 0.1, holdout=True)]
     report = report_of(parts)
@@ -100,7 +118,7 @@ def test_no_csv_cell_is_a_formula(name):
 
 
 def test_names_stay_text_in_the_terminal():
-    console: Console = plain_console()
+    console = plain_console()
     with console.capture() as capture:
         print_report(console, report_of([], name="[/x]", arms=["[bold]a", "\x1b[2J:smile:"]))
     assert all(text in capture.get() for text in ("[/x]", "[bold]a", "\\x1b[2J:smile:"))

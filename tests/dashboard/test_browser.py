@@ -42,14 +42,16 @@ def url(browser, servers, tmp_path_factory):
             [
                 {"name": "banner", "arms": ["plain", "bold"]},
                 {"name": "catalogue", "arms": list(wide)},
+                {"name": "personal", "arms": ["a", "b"], "features": {"device": "categorical"}},
                 {"name": MARKUP, "arms": [MARKUP, "__proto__"], "segment_by": ["device"]},
-                *({"name": f"unused-{index:02}", "arms": ["a", "b"]} for index in range(30)),
+                *({"name": f"unused-{index:02}", "arms": ["a", "b"]} for index in range(29)),
             ]
         )
         deployment.start("consume")
         send_traffic(deployment, "banner", {"plain": 0.05, "bold": 0.2}, 2000)
         send_traffic(deployment, "catalogue", wide, 100)
         send_traffic(deployment, MARKUP, {MARKUP: 0.1, "__proto__": 0.1}, 100)
+        send_traffic(deployment, "personal", {"a": 0.1, "b": 0.2}, 100)
         deployment.send("impressions", [MARKUP.encode()])
         served = deployment.serve()
         deployment.drain()
@@ -114,8 +116,13 @@ def test_names_and_dead_letters_stay_text_and_such_an_arm_can_be_paused(page, ur
 
     page.get_by_role("link", name="Pipeline", exact=True).click()
     expect(page.locator(".letters code")).to_have_text(MARKUP)
-    expect(page.locator(".tallies dd").first).to_have_text("24,200")
+    expect(page.locator(".tallies dd").first).to_have_text("24,400")
     assert page.locator("main img").count() == 0
+
+
+def test_a_contextual_experiment_shows_its_features(page, url):
+    page.goto(f"{url}/#/experiment?name=personal")
+    expect(page.get_by_role("row", name="device")).to_contain_text("±0%")
 
 
 def test_results_stay_on_screen_while_disconnected(page, url):

@@ -56,21 +56,24 @@ export class Arms extends Component {
   }
 
   row(arm, scale) {
-    const { words, colourOf } = this.props;
+    const { report, words, colourOf } = this.props;
+    // Before any traffic, a belief is only the prior.
+    const isInformed = report.impressions > 0;
     const action = arm.state === "paused" ? "Resume" : "Pause";
     return html`<tr key=${arm.arm} class=${isLive(arm) ? "" : "resting"}>
       <th scope="row"><div><${ArmName} arm=${arm.arm} colour=${colourOf(arm.arm)} />${this.badges(arm)}</div></th>
       <td data-label="Impressions">${count(arm.impressions)}</td>
       <td data-label="Clicks">${count(arm.clicks)}</td>
       <td data-label="Raw rate">${arm.rate === null ? "–" : words.formatRate(arm.rate)}</td>
-      <td data-label="Estimate"><b>${words.formatBelief(arm.mean)}</b></td>
+      <td data-label="Estimate"><b>${isInformed ? words.formatBelief(arm.mean) : "–"}</b></td>
       <td class="interval">
-        <div>
+        ${isInformed &&
+        html`<div>
           <${Interval} arm=${arm} colour=${colourOf(arm.arm)} ...${scale} />
           <span class="note">${arm.interval.map((end) => words.formatBelief(end)).join(" – ")}</span>
-        </div>
+        </div>`}
       </td>
-      <td data-label="Chance best">${isLive(arm) ? chance(arm.p_best) : "–"}</td>
+      <td data-label="Chance best">${isLive(arm) && isInformed ? chance(arm.p_best) : "–"}</td>
       <td data-label="Traffic now">${isLive(arm) ? share(arm.share) : "–"}</td>
       <td class="action">
         ${["live", "paused", "scheduled"].includes(arm.state) &&

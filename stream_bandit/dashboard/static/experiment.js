@@ -60,7 +60,7 @@ function Charts({ data: { charted, history, densities, delays, report }, span, s
         <${ChartOr} label="Share of traffic over time" x=${history.times} series=${shares}
           fill="stack" top=${1} formatY=${tick} otherwise=${TOO_EARLY} />
       <//>
-      <${Card} title=${words.rate} note="Smoothed over each arm's last ${count(history.smoothed_over)} impressions or more.">
+      <${Card} title=${words.rate} note="Smoothed over an arm's latest ${count(history.smoothed_over)} impressions, if it has so many.">
         <${ChartOr} label="${words.rate} over time" x=${history.times} series=${byArm(history.rates)}
           formatY=${words.rateTick} otherwise=${TOO_EARLY} />
       <//>
@@ -109,6 +109,27 @@ function Segments({ report: { segments, segment_count: total }, words, colourOf 
   <//>`;
 }
 
+function Features({ report: { features } }) {
+  const most = Math.max(0.25, ...features.flatMap((one) => [one.on_choice, one.on_reward]));
+  const effect = (label, size) => html`<td class="interval" data-label=${label}>
+    <div><span class="bar"><i style=${{ width: `${(100 * size) / most}%` }} /></span>±${percent(size, 0)}</div>
+  </td>`;
+  const [choice, reward] = ["Changes which arm is best", "Changes all arms alike"];
+  return html`<${Card} title="What matters" note="The arm is chosen for each visitor, so the leader is only the best on average.">
+    <table>
+      <thead><tr><th>Feature</th><td class="interval">${choice}</td><td class="interval">${reward}</td></tr></thead>
+      <tbody>
+        ${features.map(
+          (one) => html`<tr key=${one.feature}>
+            <th scope="row"><div><bdi>${one.feature}</bdi></div></th>
+            ${effect(choice, one.on_choice)}${effect(reward, one.on_reward)}
+          </tr>`,
+        )}
+      </tbody>
+    </table>
+  <//>`;
+}
+
 export function ExperimentPage({ data, query, setQuery, onChanged }) {
   const { report } = data;
   const look = { report, words: wordsFor(report), colourOf: coloursOf(report, data.charted) };
@@ -142,6 +163,7 @@ export function ExperimentPage({ data, query, setQuery, onChanged }) {
           <${Charts} data=${data} span=${query.span ?? ""} setQuery=${setQuery} ...${look} />
         `}
     ${report.arms.length > 0 && html`<${Arms} holdoutArm=${data.holdout_arm} onChanged=${onChanged} ...${look} />`}
+    ${report.features.length > 0 && html`<${Features} ...${look} />`}
     ${report.segments.length > 0 && html`<${Segments} ...${look} />`}
   `;
 }
