@@ -50,6 +50,8 @@ class Decider:
         chooser = self._snapshots.catalog.choosers.get(experiment)
         if chooser is None or unit is not None:
             chooser = self._chooser(experiment, unit)
+        elif context is None and (ready := chooser.take_ready(time.time() * 1000, arms)) is not None:
+            return ready
         return chooser.decide(time.time_ns() // 1_000_000, arms, context, unit)[0]
 
     def decide_many(

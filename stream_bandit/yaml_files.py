@@ -42,7 +42,11 @@ def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"{path}{line}: {error.problem}") from None
+        # An unquoted password that starts with * or ! reads as an alias or a tag, which the message would quote.
+        problem = re.sub(
+            r"(alias|tag|tag handle) ['\"].*", r"\1; if it is text, quote it", error.problem or ""
+        )
+        raise InvalidInput(f"{path}{line}: {problem}") from None
     except yaml.YAMLError:
         raise InvalidInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except RecursionError:

@@ -49,7 +49,9 @@ class _Deck:
     def __init__(self, segment: str, posterior: Posterior, now: int, live_until: float) -> None:
         self.segment = segment
         self.posterior = posterior
-        self.drawn_at = self.reviewed_at = now
+        self.drawn_at = now
+        # Between these times it is used without a second look. Floats compare faster than large integers.
+        self.reviewed_at = self.review_by = 0.0
         self.live_until = live_until
         self.table: Table | None = None
         self.stocks: dict[_Kind, Stock] = {}
@@ -99,7 +101,7 @@ class Chooser:
             if segment not in self._seen_segments:
                 segment = UNSEEN_SEGMENT
         deck = self._decks.get(segment)
-        if deck is None or not 0 <= now - deck.reviewed_at < _REVIEW_EVERY or now >= deck.live_until:
+        if deck is None or not deck.reviewed_at <= now < deck.review_by:
             deck = self._review(segment, now)
         in_holdout = None if unit is None else self._is_in_holdout(unit)
         kind = (as_requested(arms), slots, in_holdout)
@@ -119,6 +121,21 @@ class Chooser:
                 decision.context = context
         return decisions
 
+    def take_ready(self, now: float, arms: Sequence[str | int] | None) -> Decision | None:
+        """What `decide` would give for no unit and one slot, if that is already drawn: the short way, for
+        callers that count nanoseconds."""
+        deck = self._decks.get(WHOLE)
+        if deck is None or not deck.reviewed_at <= now < deck.review_by or type(arms) is str:
+            return None
+        try:
+            stock = deck.stocks.get((None if arms is None else tuple(arms), 1, None))
+        except TypeError:
+            return None
+        if stock is None:
+            return None
+        deck.uses += 1
+        return next(stock.ready, None)
+
     def forget_idle(self, now: int) -> None:
         decks = self._decks.copy().items()
         self._decks = {segment: deck for segment, deck in decks if now - deck.reviewed_at < _IDLE_AFTER}
@@ -131,11 +148,10 @@ class Chooser:
 
     def _review(self, segment: str, now: int) -> _Deck:
         deck = self._decks.get(segment)
-        if deck and self._is_good(deck, now):
-            deck.reviewed_at = now
-        else:
+        if deck is None or not self._is_good(deck, now):
             live_until = self.experiment.next_scheduled_change(now)
             deck = self._decks[segment] = _Deck(segment, self.posterior, now, live_until)
+        deck.reviewed_at, deck.review_by = float(now), float(min(now + _REVIEW_EVERY, deck.live_until))
         return deck
 
     def _is_good(self, deck: _Deck, now: int) -> bool:

@@ -72,11 +72,11 @@ class Winners:
 
     def __init__(self, scores: NDArray[np.floating[Any]]) -> None:
         """`scores` is arms by rows, for just the eligible arms and in their order."""
-        self._winners: list[int] = scores.argmax(0).tolist()
+        self._winners: Ints = scores.argmax(0)
         self.rows = len(self._winners)
 
     def wins_of(self, arm: str, among: Sequence[str]) -> int:
-        return self._winners.count(among.index(arm))
+        return np.bincount(self._winners, None, len(among)).item(among.index(arm))
 
     def winner(self, row: int, among: Sequence[str]) -> str:
-        return among[self._winners[row]]
+        return among[self._winners.item(row)]
