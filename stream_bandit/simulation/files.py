@@ -5,7 +5,6 @@ import io
 import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from stream_bandit import limits
 from stream_bandit.arrays import Floats
 from stream_bandit.errors import InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Definition
-from stream_bandit.simulation.scenarios import SCENARIOS, Scenario
 from stream_bandit.simulation.world import World
 from stream_bandit.times import DAY, MINUTE, SECOND, Duration
 from stream_bandit.yaml_files import read_yaml
@@ -37,25 +35,6 @@ class _ScenarioFile(Definition):
     impressions_per_step: int = Field(2000, gt=0, le=_MOST_IMPRESSIONS_PER_STEP)
     click_delay: _ClickDelay = _ClickDelay()
     window: Duration = Field(DEFAULT_WINDOW, gt=0, le=limits.WINDOW)
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    """The same world in every run. A class, so that it can be sent to other processes."""
-
-    world: World
-
-    def __call__(self, rng: np.random.Generator) -> World:
-        return self.world
-
-
-def find_scenario(name: str) -> Scenario:
-    """A built-in scenario, or else the file at that path. Raises InvalidInput."""
-    if name in SCENARIOS:
-        return SCENARIOS[name]
-    if not Path(name).exists():
-        raise InvalidInput(f"SCENARIO: {name!r} is neither a file nor one of {', '.join(SCENARIOS)}")
-    return _Fixed(read_world(Path(name)))
 
 
 def read_world(path: Path) -> World:

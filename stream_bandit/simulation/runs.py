@@ -1,6 +1,6 @@
 """Plays policies against worlds, and sums up the clicks that they lose."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -10,9 +10,13 @@ import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.decisions.shares import shares
+from stream_bandit.simulation.context_runs import ContextLearner, play_in_context
+from stream_bandit.simulation.context_worlds import ContextWorld
 from stream_bandit.simulation.feed import Feed
 from stream_bandit.simulation.learners import Learner, learner_for
-from stream_bandit.simulation.scenarios import Scenario
+from stream_bandit.simulation.world import World
+
+AnyScenario = Callable[[np.random.Generator], World | ContextWorld]
 
 # Each step's table of scores has a row for about this many impressions, within the bounds.
 _IMPRESSIONS_A_ROW = 16
@@ -69,17 +73,23 @@ def play(learner: Learner) -> Run:
     return Run(lost, possible)
 
 
-def run_once(scenario: Scenario, policies: Sequence[str], seed: int, number: int) -> dict[str, Run]:
+def run_once(scenario: AnyScenario, policies: Sequence[str], seed: int, number: int) -> dict[str, Run]:
     """All policies meet the same world, and start from the same random numbers."""
-    world = scenario(np.random.default_rng([seed, number, 0]))
-    return {
-        policy: play(learner_for(policy, Feed(world, np.random.default_rng([seed, number, 1]))))
-        for policy in policies
-    }
+
+    def rng(stream: int) -> np.random.Generator:
+        return np.random.default_rng([seed, number, stream])
+
+    world = scenario(rng(0))
+    if isinstance(world, ContextWorld):
+        return {
+            name: Run(*play_in_context(world, ContextLearner(world, name, rng(2)), rng(1)))
+            for name in policies
+        }
+    return {name: play(learner_for(name, Feed(world, rng(1)))) for name in policies}
 
 
 def run_many(
-    scenario: Scenario, policies: Sequence[str], runs: int, seed: int = 0, processes: int = 1
+    scenario: AnyScenario, policies: Sequence[str], runs: int, seed: int = 0, processes: int = 1
 ) -> Iterator[dict[str, Run]]:
     """The results do not depend on `processes`."""
     run = partial(run_once, scenario, policies, seed)

@@ -53,6 +53,12 @@ def test_one_run_of_a_built_in_scenario():
     assert f"{result['regret']:.2%}" in simulate(*arguments)
 
 
+def test_a_contextual_scenario_has_policies_of_its_own():
+    arguments = "context-linear", "--runs=1", "--json", "--policy=default", "--policy=no-context"
+    policies = json.loads(simulate(*arguments))["policies"]
+    assert 0 < policies["default"]["regret"] < policies["no-context"]["regret"]
+
+
 def test_the_help_and_the_docs_name_every_scenario():
     shown, page = simulate("--help"), (DOCS / "simulating.md").read_text()
     assert [name for name in SCENARIOS if name not in shown or f"`{name}`" not in page] == []
@@ -63,6 +69,7 @@ def test_the_help_and_the_docs_name_every_scenario():
     [
         (["stedy"], "neither a file nor one of steady"),
         (["rates.csv"], "expected a YAML scenario"),
+        (["steady", "--policy=no-context"], "--policy: 'no-context'"),
         (["steady", "--policy=best"], "--policy: 'best'"),
         (["steady", "--plot=chart.doc"], "--plot: the file's name"),
         (["steady", "--plot=nowhere/chart.png"], "--plot: there is no directory"),

@@ -13,7 +13,7 @@ import yaml
 from stream_bandit import times
 from stream_bandit.simulation.runs import run_once
 from stream_bandit.simulation.scenarios import world_of
-from stream_bandit.times import DAY, HOUR, SECOND
+from stream_bandit.times import DAY, SECOND
 from tests.simulation.examples import blocks
 from tests.support.waiting import wait_until
 
@@ -47,7 +47,7 @@ def send(deployment, name, arm, impressions, clicks, at=None):
     deployment.send("clicks", events[:clicks])
 
 
-def test_live_regret_agrees_with_the_simulator(deployment, service, record_property):
+def test_live_regret_agrees_with_the_simulator(deployment, service):
     """Sixteen experiments are sixteen runs. Each step's decisions come over HTTP and go back through Kafka."""
     rates, steps, impressions = {"a": 0.10, "b": 0.13, "c": 0.16, "d": 0.20}, 10, 150
     names, rng = [f"run-{index}" for index in range(16)], np.random.default_rng(0)
@@ -71,9 +71,7 @@ def test_live_regret_agrees_with_the_simulator(deployment, service, record_prope
     simulated = np.array(
         [run_once(lambda rng: world, ["default"], 0, run)["default"].regret for run in range(100)]
     )
-    record_property(
-        "regret", f"live {lost.mean():.4f}, simulated {simulated.mean():.4f}, sd {simulated.std():.4f}"
-    )
+    print(f"live {lost.mean():.4f}, simulated {simulated.mean():.4f}, sd {simulated.std():.4f}")
     # An even split loses 0.26. The bound is over four standard errors, since the service's draws are not seeded.
     assert lost.mean() == pytest.approx(simulated.mean(), abs=1.15 * simulated.std())
 
@@ -123,8 +121,8 @@ def test_a_burst_a_backfill_exclusion_and_a_freeze_across_a_restart(deployment, 
 
     deployment.apply([{**plain, "name": "burst", "frozen": True}])
     deployment.processes[0].stop()
-    send(deployment, "burst", "a", 2000, 1800, now - HOUR)
-    send(deployment, "home-banner", "a", 4000, 1, bad_hour)
+    send(deployment, "burst", "a", 2000, 1800, now)
+    send(deployment, "home-banner", "a", 16_000, 1, bad_hour)
     deployment.start("consume")
     deployment.drain()
     wait_until(lambda: share_of(service, "home-banner", "b") > 0.9, 20)

@@ -17,14 +17,16 @@ app = typer.Typer()
 
 _SCENARIO_HELP = (
     "A YAML file, or one of steady, slow, drift, daily, many, churn, targeting, outage, swap, segments, "
-    "irrelevant-segments."
+    "irrelevant-segments, context-linear, context-non-linear, context-irrelevant, context-two-modes."
 )
 
 
 @app.command()
 def simulate(
     scenario: Annotated[str, typer.Argument(help=_SCENARIO_HELP)],
-    runs: Annotated[int, typer.Option(min=1, max=100_000, help="How many times to play it.")] = 40,
+    runs: Annotated[
+        int | None, typer.Option(min=1, max=100_000, show_default="40, or 5 with context")
+    ] = None,
     as_json: AsJson = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw regret over time.")] = None,
     policy: Annotated[list[str] | None, typer.Option(help="Only this policy; may be repeated.")] = None,
@@ -36,14 +38,14 @@ def simulate(
     from rich.progress import track
 
     from stream_bandit.simulation.chart import Chart
-    from stream_bandit.simulation.files import find_scenario
-    from stream_bandit.simulation.learners import POLICIES
+    from stream_bandit.simulation.plans import plan_for
     from stream_bandit.simulation.runs import run_many, summarise
 
-    policies = list(dict.fromkeys(policy or POLICIES))
-    if unknown := set(policies) - set(POLICIES):
-        raise InvalidInput(f"--policy: {min(unknown)!r} is not one of {', '.join(POLICIES)}")
-    playing = run_many(find_scenario(scenario), policies, runs, seed, processes or os.cpu_count() or 1)
+    plan = plan_for(scenario)
+    policies, runs = list(dict.fromkeys(policy or plan.policies)), runs or plan.runs
+    if unknown := set(policies) - set(plan.allowed):
+        raise InvalidInput(f"--policy: {min(unknown)!r} is not one of {', '.join(plan.allowed)}")
+    playing = run_many(plan.scenario, policies, runs, seed, processes or os.cpu_count() or 1)
     chart = Chart(plot) if plot else None
     console = Console(stderr=True)
     played = list(
