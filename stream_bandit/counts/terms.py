@@ -4,6 +4,7 @@ A context travels as one number for each feature, numeric features first: the va
 category. NaN stands for a missing value.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class FeatureShape(NamedTuple):
     categorical: int
 
 
+@lru_cache(maxsize=4096, typed=True)
 def category_code(category: str | int | bool) -> int:
     """`7` is `"7"`, and `true` is `"true"`."""
     return xxh32_intdigest((str(category).lower() if type(category) is bool else str(category)).encode())

@@ -42,7 +42,7 @@ def test_the_documented_mapping_reads_an_existing_topic(deployment):
 
 
 def test_a_backlog_of_hours_with_stray_times_gives_the_same_counts_as_live(deployment):
-    settings, began = deployment.settings, times.now() - 5 * times.HOUR
+    settings, began = deployment.settings, times.now() - 7 * times.HOUR
     create_topics(settings, Cluster(settings), [TopicPlan(name, 2, {}) for name in settings.source_topics])
     traffic.prepare(deployment, partitions=3)
     events = []
@@ -74,7 +74,6 @@ def test_a_backlog_of_hours_with_stray_times_gives_the_same_counts_as_live(deplo
     wait_until(lambda: deployment.status()["progress"] > times.now() - times.MINUTE)
     expected = expected_counts(events, traffic.WINDOWS, settings.grace, times.now()).tallies
     assert min(expected[name] for name in ("clicks", "duplicates", "unmatched_clicks")) > 200
-    wait_until(lambda: deployment.status()["events"]["waiting_clicks"] == expected["waiting_clicks"])
     assert deployment.status()["events"] == expected
 
 

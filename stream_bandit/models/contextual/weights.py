@@ -15,6 +15,7 @@ from stream_bandit.models.contextual.moments import Scaling
 
 # A number further from its mean than this many standard deviations counts as this far.
 _FARTHEST = 6.0
+_LISTS_REMEMBERED = 256
 
 
 class Importance(msgspec.Struct, array_like=True):
@@ -73,15 +74,17 @@ class Weights:
 
     def scores(self, terms: Sequence[float] | Floats, arms: Sequence[str]) -> NDArray[np.float32]:
         """Arms x rows of the expected reward."""
-        scores: NDArray[np.float32] = np.dot(np.array(terms, np.float32), self._flat).reshape(
-            self.draws.shape[1:]
-        )
-        columns = self.columns_of(arms)
-        scores = scores.take(columns, 0)
-        if len(self.arms) in columns:
-            # Unknown arms share their draws, so each takes them in another order.
-            for place in np.flatnonzero(np.array(columns) == len(self.arms)):
-                scores[place] = np.random.default_rng(place).permutation(scores[place])
+        if (places := self._places.get(key := tuple(arms))) is None:
+            if len(self._places) > _LISTS_REMEMBERED:
+                self._places.clear()
+            listed = np.array(self.columns_of(arms), np.intp)
+            places = self._places[key] = listed, (listed == len(self.arms)).nonzero()[0].tolist()
+        columns, unknown = places
+        scores: NDArray[np.float32] = np.array(terms, np.float32).dot(self._flat)
+        scores = scores.reshape(len(self.arms) + 1, -1).take(columns, 0)
+        # Unknown arms share their draws, so each takes them in another order.
+        for place in unknown:
+            scores[place] = np.random.default_rng(place).permutation(scores[place])
         return scores
 
     def beliefs(self, arms: Sequence[str], rows: int, rng: np.random.Generator) -> Floats:
@@ -131,6 +134,11 @@ class Weights:
     @cached_property
     def _flat(self) -> NDArray[np.float32]:
         return self.draws.reshape(len(self.draws), -1)
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, ...], tuple[NDArray[np.intp], list[int]]]:
+        """By list of arms: their columns, and the places of the unknown ones."""
+        return {}
 
     @cached_property
     def _columns(self) -> dict[str, int]:
