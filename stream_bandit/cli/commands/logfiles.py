@@ -78,7 +78,7 @@ def evaluate(
 
     result = evaluation.evaluate(log, policy, experiment)
     if as_json:
-        print(msgspec.json.encode(result).decode())
+        typer.echo(msgspec.json.encode(result))
         return
     console = plain_console()
     console.print(

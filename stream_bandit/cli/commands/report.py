@@ -1,6 +1,5 @@
 """`report`: results per arm, or exact totals by day."""
 
-import sys
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -68,20 +67,18 @@ def report(
             )
         ]
         if as_json:
-            print(msgspec.json.encode({"format": FORMAT, "totals": totals}).decode())
+            typer.echo(msgspec.json.encode({"format": FORMAT, "totals": totals}))
         elif as_csv:
-            sys.stdout.write(spreadsheet.totals_as_csv(totals))
+            typer.echo(spreadsheet.totals_as_csv(totals).encode(), nl=False)
         else:
             terminal.print_totals(terminal.plain_console(), totals, bool(by))
         return
 
     reports = [build_report(*read_results(store, stored), times.now()) for stored in chosen]
     if as_json:
-        print(
-            msgspec.json.encode({"format": FORMAT, "reports": reports} if everything else reports[0]).decode()
-        )
+        typer.echo(msgspec.json.encode({"format": FORMAT, "reports": reports} if everything else reports[0]))
     elif as_csv:
-        sys.stdout.write(spreadsheet.reports_as_csv(reports))
+        typer.echo(spreadsheet.reports_as_csv(reports).encode(), nl=False)
     else:
         for each in reports:
             terminal.print_report(terminal.plain_console(), each)
