@@ -30,7 +30,7 @@ def main() -> None:
             print(f"Running {name}", file=sys.stderr)
             try:
                 rows += importlib.import_module(f"benchmarks.{name}").run(quick)
-            except Exception:  # The other benchmarks' figures took minutes, and are still worth printing.
+            except (Exception, SystemExit):  # The other figures took minutes, and are worth printing.
                 traceback.print_exc()
                 failed.append(name)
         return rows

@@ -28,6 +28,8 @@ from stream_bandit.operations.install import install
 from stream_bandit.settings import ENV_PREFIX, load_settings
 from stream_bandit.store.connection import Store
 
+# A verdict needs the weaker arms shown too, so the floor is far above its default.
+_DEFINITION = {"name": EXPERIMENT, "arms": list(CLICK_RATES), "window": "5s", "floor": 0.2}
 _VISIT_SECONDS = 0.05
 _SCREEN_SECONDS = 0.5
 # Output that is not a terminal gets a new table, and so less often.
@@ -54,7 +56,7 @@ def run_demo(seconds: float | None, port: int | None) -> None:
             settings = load_settings()
             store = Store(settings)
             install(settings, embedded=True)
-            experiment = parse_experiment({"name": EXPERIMENT, "arms": list(CLICK_RATES), "window": "5s"})
+            experiment = parse_experiment(_DEFINITION)
             apply_experiments(store, [experiment], settings.grace)
             processes = [redis.process, *stack.enter_context(running_services(store, directory, port))]
         write_env(directory, variables)

@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 EXPERIMENT = "home-banner"
-CLICK_RATES = {"spring-sale": 0.030, "new-arrivals": 0.020, "free-shipping": 0.060, "gift-cards": 0.045}
+CLICK_RATES = {"spring-sale": 0.030, "new-arrivals": 0.020, "free-shipping": 0.080, "gift-cards": 0.040}
 VISITS_PER_SECOND = 400
 
 _RECENT_SECONDS = 2.0
@@ -18,7 +18,7 @@ _SLOWEST_CLICK_SECONDS = 2.0
 
 def click_rate(arm: str) -> float:
     """An arm that the user adds gets a rate of its own, which may be the best."""
-    return CLICK_RATES.get(arm) or round(random.Random(arm).uniform(0.01, 0.10), 3)
+    return CLICK_RATES.get(arm) or round(random.Random(arm).uniform(0.01, 0.12), 3)
 
 
 class Visitors:

@@ -42,8 +42,8 @@ def local_servers():
 
 @contextmanager
 def container_servers():
-    from testcontainers.kafka import KafkaContainer
-    from testcontainers.redis import RedisContainer
+    from testcontainers.community.kafka import KafkaContainer
+    from testcontainers.community.redis import RedisContainer
 
     kafka = KafkaContainer().with_kraft().with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
     kafka.with_env("KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS", "0")
