@@ -11,7 +11,7 @@ from stream_bandit.models.belief import Belief
 # are in standard deviations. Narrow draws waste less on arms that have lost, and the optimism keeps them from
 # locking out an arm that was merely unlucky.
 _TEMPERATURE = 0.45
-_OPTIMISM = 0.75
+_OPTIMISM = 0.4
 # Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
 _WIDEST_DEVIATION = 1.2
 
