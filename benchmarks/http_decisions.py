@@ -76,6 +76,7 @@ def run(quick: bool = False) -> list[Row]:
                 turns.append((ours, hit(constant, plain).per_second, hit(sampling, plain).per_second))
             ours, bare, naive = map(median, zip(*turns, strict=True))
             halves = [hit(url, plain, rate=ours / 2) for _ in range(rounds)]
+            floor = median(hit(constant, plain, rate=ours / 2).p99_ms for _ in range(rounds))
             batches = 100 * hit(url, [{"experiment": "plain", "count": 100}]).per_second
         reached = median(half.per_second for half in halves) / ours
         headline = "single decisions"
@@ -89,6 +90,7 @@ def run(quick: bool = False) -> list[Row]:
                 target=2,
                 lower_is_better=True,
             ),
+            Row("HTTP p99 of the bare ASGI constant at that rate", floor, "ms"),
             Row("HTTP batches of 100", batches, "decisions/s", headline, ours, 10),
             Row("Idle service", 100 * idle, "% of a core", target=3, lower_is_better=True),
         ]
@@ -172,6 +174,8 @@ def _pin(pid: int, core: int = 0) -> None:
 
 
 def _idle_share(pid: int, seconds: int) -> float:
+    # Lets the work of starting end first.
+    time.sleep(1)
     before = cpu_seconds(pid)
     time.sleep(seconds)
     return (cpu_seconds(pid) - before) / seconds

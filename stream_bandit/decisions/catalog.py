@@ -16,6 +16,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self.choosers: dict[str, Chooser] = {}
+        self._by_generation: dict[str, Chooser] = {}
         self._budget = DrawBudget()
         self._rng = np.random.default_rng()
 
@@ -40,6 +41,16 @@ class Catalog:
                 chooser.follow(posterior)
             choosers[name] = chooser
         self.choosers = choosers
+        self._by_generation = {chooser.stored.generation: chooser for chooser in choosers.values()}
+
+    def follow(self, posteriors: Mapping[str, Posterior]) -> list[Chooser]:
+        """A short `update` for when only these posteriors have changed. Returns the choosers that took one."""
+        choosers = [
+            self._by_generation[generation] for generation in posteriors if generation in self._by_generation
+        ]
+        for chooser in choosers:
+            chooser.follow(posteriors[chooser.stored.generation])
+        return choosers
 
     def copy(self) -> "Catalog":
         """The same snapshots, with a new random stream and none of the decisions drawn ahead."""

@@ -43,7 +43,7 @@ class DecisionLog:
 
     def _connect(self) -> Producer:
         forced = {
-            "linger.ms": 50,
+            "linger.ms": 100,
             "queue.buffering.max.messages": limits.QUEUED_DECISIONS,
             "queue.buffering.max.kbytes": limits.QUEUED_DECISION_BYTES // 1024,
             "delivery.report.only.error": True,

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -19,7 +19,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 from stream_bandit.times import SECOND
 
-_UPKEEP_SECONDS = 0.1
+_UPKEEP_SECONDS = 0.5
 
 
 class Worker:
@@ -27,15 +27,15 @@ class Worker:
         self.settings = settings
         self.store = Store(settings)
         self.snapshots = Snapshots(
-            Store(settings, TIMEOUT_SECONDS), fallback=partial(read_allocations, settings)
+            Store(settings, TIMEOUT_SECONDS),
+            fallback=partial(read_allocations, settings),
+            on_change=_note_posteriors,
         )
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
         self.events = EventWriter(settings)
         self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
         # By experiment. A Prometheus counter would take longer than the decision.
         self.decided: defaultdict[str, int] = defaultdict(int)
-        self._measured: dict[str, Chooser] = {}
-        self._fitted_at: dict[str, int] = {}
 
     @asynccontextmanager
     async def running(self, _app: object) -> AsyncIterator[None]:
@@ -56,12 +56,6 @@ class Worker:
             metrics.DECISIONS.labels(name).inc(count)
         metrics.READY.set(self.snapshots.is_loaded)
         metrics.SNAPSHOT_AGE.set(time.monotonic() - self.snapshots.refreshed_at)
-        if (choosers := self.snapshots.catalog.choosers) is not self._measured:
-            for name, chooser in choosers.items():
-                if self._fitted_at.get(name) != (fitted_at := chooser.posterior.fitted_at):
-                    self._fitted_at[name] = fitted_at
-                    metrics.POSTERIOR_TIME.labels(name).set(fitted_at / SECOND)
-            self._measured = choosers
 
     async def _keep_up(self) -> None:
         while True:
@@ -70,3 +64,8 @@ class Worker:
                 self.decision_log.poll()
             self.update_metrics()
             await asyncio.sleep(_UPKEEP_SECONDS)
+
+
+def _note_posteriors(choosers: Iterable[Chooser]) -> None:
+    for chooser in choosers:
+        metrics.POSTERIOR_TIME.labels(chooser.experiment.name).set(chooser.posterior.fitted_at / SECOND)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from stream_bandit import times
 from stream_bandit.decisions.catalog import Catalog
@@ -30,11 +30,16 @@ Fallback = Callable[[], Iterable[tuple[StoredExperiment, Posterior]]]
 class Snapshots:
     """While Redis is down or empty, the catalog stays as it last was.
 
-    `fallback` gives the first snapshots if Redis cannot. `problem` says why the last refresh failed.
+    `fallback` gives the first snapshots if Redis cannot. `on_change` is told of choosers with a new posterior.
+    `problem` says why the last refresh failed.
     """
 
     def __init__(
-        self, store: Store, catalog: Catalog | None = None, fallback: Fallback | None = None
+        self,
+        store: Store,
+        catalog: Catalog | None = None,
+        fallback: Fallback | None = None,
+        on_change: Callable[[Iterable[Chooser]], None] = lambda _: None,
     ) -> None:
         self.catalog = catalog or Catalog()
         self.is_loaded = catalog is not None
@@ -42,6 +47,7 @@ class Snapshots:
         self.refreshed_at = time.monotonic()
         self._store = store
         self._fallback = fallback
+        self._on_change = on_change
         self._experiments = watch_experiments(store)
         self._posteriors = watch_posteriors(store)
         self._refreshing = threading.Lock()
@@ -61,20 +67,28 @@ class Snapshots:
     def refresh(self) -> None:
         """Blocks on Redis, and raises BanditError if it cannot be read."""
         with self._refreshing:
-            has_changed = bool(self._experiments.refresh())
+            are_definitions_new = bool(self._experiments.refresh())
             if not self._experiments.current:
                 # Tells a namespace that has no experiments yet from a Redis that was wiped.
                 read_installation(self._store)
                 if self.catalog.choosers:
                     raise BanditError(f"Redis at {self._store.address} has lost the experiments")
             try:
-                has_changed |= bool(self._posteriors.refresh())
+                changed = self._posteriors.refresh()
             finally:
                 # A pause must get through even if a posterior cannot be read.
-                if has_changed:
-                    self.catalog.update(self._experiments.current, self._posteriors.current)
-                self.is_loaded = True
-            self.refreshed_at = time.monotonic()
+                if are_definitions_new:
+                    self._update(self._experiments.current, self._posteriors.current)
+            current = self._posteriors.current
+            self._on_change(self.catalog.follow({key: current[key] for key in changed if key in current}))
+            self.is_loaded, self.refreshed_at = True, time.monotonic()
+
+    def _update(
+        self, experiments: Mapping[str, StoredExperiment], posteriors: Mapping[str, Posterior]
+    ) -> None:
+        self.catalog.update(experiments, posteriors)
+        self.is_loaded = True
+        self._on_change(self.catalog.choosers.values())
 
     def start(self) -> None:
         threading.Thread(target=self._follow, name="stream-bandit-snapshots", daemon=True).start()
@@ -99,11 +113,10 @@ class Snapshots:
         snapshots = list(self._fallback()) if self._fallback else []
         with self._refreshing:
             if snapshots and not self.is_loaded:
-                self.catalog.update(
+                self._update(
                     {stored.definition.name: stored for stored, _ in snapshots},
                     {stored.generation: posterior for stored, posterior in snapshots},
                 )
-                self.is_loaded = True
                 _log.warning("started from the allocations topic", extra={"experiments": len(snapshots)})
 
     def _try(self, step: Callable[[], None]) -> str | None:
