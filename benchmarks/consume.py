@@ -7,6 +7,7 @@ from confluent_kafka import TopicPartition
 from benchmarks import event_streams, harness
 from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Sent, Shape
 from benchmarks.harness import Row
+from stream_bandit.consumer.loop import tune_garbage_collector
 from stream_bandit.kafka.clients import make_consumer
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.store.joins import read_states
@@ -37,6 +38,7 @@ def tallied(deployment: Deployment) -> int:
 def read_rate(deployment: Deployment, sent: Sent) -> float:
     """The same client and settings, doing nothing with the messages. The best of three batch sizes."""
     partitions = partitions_of(Cluster(deployment.settings).topics(deployment.settings.source_topics))
+    tune_garbage_collector()
     rates = []
     for at_once in (500, 2_000, 10_000):
         reader = make_consumer(deployment.settings, "benchmark")

@@ -32,3 +32,5 @@ def servers(pytestconfig):
 def deployment(servers, tmp_path):
     with Deployment(*servers, tmp_path) as fresh:
         yield fresh
+        # pytest shows this only if the test failed.
+        print(fresh.logs())

@@ -1,6 +1,8 @@
 """The `stream-bandit` command. Each module in `cli/commands` has a Typer `app` with its commands."""
 
 import importlib
+import io
+import os
 import pkgutil
 import sys
 
@@ -20,6 +22,11 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # The matrices here are small. More threads would only spin, on cores that other processes need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A name that the terminal's encoding lacks must not end a command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="stream-bandit")
     except BanditError as error:

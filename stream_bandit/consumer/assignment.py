@@ -135,12 +135,14 @@ class SourceAssignment:
             trusted = committed if note == self._note(at.topic) else 0
             self._start(at, max(self._coverage[at].offset, trusted))
         self._active_at = time.monotonic()
+        _log.info(
+            "routing", extra={"offsets": {str(at): self.sources[at].offset for at in sorted(partitions)}}
+        )
 
     def _start(self, at: Partition, offset: int) -> None:
         stream = self._installation.streams[at.topic]
         self.sources[at] = Source(stream, at.number, offset, offset, self._coverage[at].progress)
         self._reader.open({at: offset})
-        _log.info("routing", extra={"partition": str(at), "offset": offset})
 
     def _drop(self, *partitions: Partition) -> None:
         self._reader.drop(*(at for at in partitions if not self.sources.pop(at).is_paused))

@@ -1,5 +1,6 @@
 """The consumer's loop."""
 
+import gc
 import logging
 import threading
 from contextlib import ExitStack, closing
@@ -25,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
     """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
+    tune_garbage_collector()
     with closing(Store(settings)) as store:
         check_server(store)
         while not stopping.is_set():
@@ -32,6 +34,12 @@ def consume(settings: Settings, stopping: threading.Event, health: Health) -> No
                 _run(settings, store, stopping, health)
             except InstallationChanged:
                 _log.info("the installation has changed; starting again")
+
+
+def tune_garbage_collector() -> None:
+    """Each chunk of messages would set off collections, which found nothing and took a quarter of the time."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:

@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 from itertools import groupby, pairwise
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -56,6 +55,7 @@ class Router:
 
         self._unpacked: list[tuple[str, list[Any]]] = []
         self._ends: dict[Partition, int] = {}
+        self._ends_when_defined: dict[Partition, int] = {}
         self._rows: list[Rows] = []
         self._contexts: list[Contexts] = []
         self._spreads: list[np.ndarray] = []
@@ -85,7 +85,7 @@ class Router:
     def _read(self, wait_seconds: float) -> bool:
         started = time.monotonic()
         most = _ROWS_PER_SHUFFLE_PARTITION * self._installation.shuffle_partitions
-        count = 0
+        count, self._ends_when_defined = 0, {}
         while count < most and (elapsed := time.monotonic() - started) < _LONGEST_READ_SECONDS:
             timeout = max(wait_seconds - elapsed, self.assignment.backlog_patience(count))
             fetched = self.assignment.read(_CHUNK, timeout)
@@ -103,8 +103,6 @@ class Router:
         self._unpacked, self._ends = list(by_topic.items()), fetched.ends
 
     def _pack_fetched(self) -> None:
-        if self._unpacked:
-            self._labeller.refresh()
         while self._unpacked:
             self._pack(*self._unpacked[-1])
             self._unpacked.pop()
@@ -116,9 +114,9 @@ class Router:
     def _pack(self, topic: str, messages: list[Any]) -> None:
         """Changes nothing until the last call that can raise has returned."""
         size = len(messages)
-        partitions = np.fromiter(map(Message.partition, messages), np.int64, size)
-        offsets = np.fromiter(map(Message.offset, messages), np.int64, size)
-        record_times = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, size)
+        partitions = np.fromiter([message.partition() for message in messages], np.int64, size)
+        offsets = np.fromiter([message.offset() for message in messages], np.int64, size)
+        record_times = np.fromiter([message.timestamp()[1] for message in messages], np.int64, size)
         arrivals = record_times.copy()
         runs: list[tuple[Partition, int, int]] = []
         progress: dict[Partition, int] = {}
@@ -127,8 +125,12 @@ class Router:
             known = progress.get(at, self.assignment.sources[at].progress)
             progress[at] = _time_arrivals(messages[first], messages[stop - 1], arrivals[first:stop], known)
             runs.append((at, first, stop))
+        # A message may name an experiment that is newer than the definitions, unless it is older than they are.
+        if any(offsets[stop - 1] >= self._ends_when_defined.get(at, 0) for at, _, stop in runs):
+            self._labeller.refresh()
+            self._ends_when_defined = {at: source.end for at, source in self.assignment.sources.items()}
         envelopes = Envelopes(offsets, np.where(record_times > 0, record_times, arrivals), arrivals)
-        values = list(map(Message.value, messages))
+        values = [message.value() for message in messages]
         packed = pack(values, envelopes, self._decoders[topic], self._labeller)
 
         if packed.contexts.size:

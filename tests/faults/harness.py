@@ -68,6 +68,7 @@ def prepared(kafka_bootstrap, redis_url, directory):
         deployment.configure(kafka=QUICK_GROUPS)
         traffic.prepare(deployment, partitions=4)
         yield deployment
+        print(deployment.logs())
 
 
 def start_sabotaged(deployment, *arguments):

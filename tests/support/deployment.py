@@ -128,8 +128,6 @@ class Deployment:
     def close(self):
         for process in self.processes:
             process.kill()
-        # pytest shows what a test printed only if it failed.
-        print(self.logs(), end="")
         # A test may have ended with its own servers down.
         with suppress(BanditError), Store(self.settings, timeout_seconds=1).client() as client:
             for key in client.scan_iter(f"{self.namespace}:*", count=10_000):
@@ -146,7 +144,9 @@ class Deployment:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
+        if failure:
+            print(self.logs())
         self.close()
 
     @cached_property
