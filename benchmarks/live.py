@@ -45,26 +45,26 @@ def load(deployment: Deployment, shape: Shape, rate: int) -> Iterator[None]:
 
 
 def _probe(deployment: Deployment, url: str, name: str, seconds: float) -> list[float]:
-    """A greedy experiment changes its answer once the trailing arm has two more clicks. This times that."""
+    """Arm b has one more impression, so each click in turn changes a greedy experiment's answer. This times that."""
     producer, waits, deadline = make_producer(deployment.settings), [], time.monotonic() + seconds
     with httpx.Client(base_url=url) as client:
-        for turn in range(_PROBE_IMPRESSIONS):
-            arm = "ab"[turn % 2]
+
+        def leader() -> str:
+            return client.post("/v1/decide", json={"experiment": name}).json()["decisions"][0]["arm"]
+
+        while time.monotonic() < deadline:
+            arm = "ba"[len(waits) % 2]
             time.sleep(random.uniform(0, 0.1))
-            for number in (turn - 1, turn) if turn else (turn,):
-                producer.produce(
-                    deployment.settings.topic.clicks, f'{{"impression_id": "{name}-{arm}-{number}"}}'
-                )
+            assert leader() != arm, "the answer changed without a click"
+            click = f'{{"impression_id": "{name}-{arm}-{len(waits) // 2}"}}'
+            producer.produce(deployment.settings.topic.clicks, click)
             producer.flush()
             acknowledged = time.monotonic()
-            while client.post("/v1/decide", json={"experiment": name}).json()["decisions"][0]["arm"] != arm:
+            while leader() != arm:
                 assert time.monotonic() < acknowledged + 60, "a click was never used"
                 time.sleep(0.01)
             waits.append(time.monotonic() - acknowledged)
-            if time.monotonic() > deadline:
-                break
-    # Before the first click the arms are tied.
-    return waits[1:]
+    return waits
 
 
 def freshness(shape: Shape, seconds: float) -> tuple[float, float, int]:
@@ -75,7 +75,10 @@ def freshness(shape: Shape, seconds: float) -> tuple[float, float, int]:
         greedy = {"arms": ["a", "b"], "policy": "epsilon-greedy", "epsilon": 0, "floor": 0}
         traffic.apply(deployment, [{"name": name, **greedy} for name in names])
         shown = (
-            (name, arm, number) for name in names for arm in "ab" for number in range(_PROBE_IMPRESSIONS)
+            (name, arm, number)
+            for name in names
+            for arm in "ab"
+            for number in range(_PROBE_IMPRESSIONS + (arm == "b"))
         )
         deployment.send(
             "impressions", ({"impression_id": f"{n}-{a}-{i}", "experiment": n, "arm": a} for n, a, i in shown)

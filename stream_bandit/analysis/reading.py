@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from stream_bandit.analysis.rounds import edges_of
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import StoredExperiment
@@ -32,7 +31,7 @@ def read_results(store: Store, stored: StoredExperiment) -> Results:
 
     A contextual fit can take half a second, so there the stored one stands.
     """
-    counts = read_counts(store, stored.generation, edges_of(stored.definition))
+    counts = read_counts(store, stored.generation, stored.definition.exclusion_edges)
     previous = read_posterior(store, stored.generation)
     if stored.definition.is_contextual and previous and previous.weights:
         return Results(stored, counts, previous)

@@ -79,7 +79,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     cell, start, _ = counts.column(columns.IMPRESSIONS)
     bucket_keys = (cell << _TIME_BITS) | start // buckets.FINEST
     # Partitions fold at their own pace, so the same hour may be stored at two widths.
-    start = buckets.fold(start, counts.folded_at, edges_of(experiment))
+    start = buckets.fold(start, counts.folded_at, experiment.exclusion_edges)
     kept = np.ones(len(start), np.bool_)
     for period in experiment.excluded:
         kept &= (start < period.start - period.start % buckets.FINEST) | (start >= period.end)
@@ -124,10 +124,6 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     if experiment.reward != "click":
         rounds.reward_size = _reward_size(rounds, counts)
     return rounds
-
-
-def edges_of(experiment: Experiment) -> tuple[int, ...]:
-    return tuple(edge for period in experiment.excluded for edge in (period.start, period.end))
 
 
 def ratio(above: Floats, below: Floats) -> Floats:

@@ -1,14 +1,22 @@
 """The `stream-bandit` command. Each module in `cli/commands` has a Typer `app` with its commands."""
 
-import importlib
 import io
 import os
-import pkgutil
 import sys
 
 import typer
 
-from stream_bandit.cli import commands
+from stream_bandit.cli.commands import (
+    apply,
+    exclude,
+    local,
+    logfiles,
+    pipeline,
+    recovery,
+    report,
+    serve,
+    simulate,
+)
 from stream_bandit.errors import BanditError, InvalidInput
 
 app = typer.Typer(
@@ -16,9 +24,11 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    # Importing Rich would double the time that `--help` takes.
+    rich_markup_mode=None,
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+for module in (local, pipeline, serve, apply, report, exclude, simulate, logfiles, recovery):
+    app.add_typer(module.app)
 
 
 def main() -> None:

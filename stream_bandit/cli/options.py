@@ -12,7 +12,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _flag(name: str, kind: type, help_text: str) -> inspect.Parameter:
-    option = typer.Option(help=help_text, rich_help_panel="Settings", show_default=False)
+    option = typer.Option(help=help_text, show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

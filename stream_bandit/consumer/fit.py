@@ -161,8 +161,7 @@ class Fitter:
 
     def _fold(self, generation: str, counts: Counts) -> None:
         known = self._experiments.get(generation)
-        excluded = known.stored.definition.excluded if known else ()
-        counts.fold(self._progress, [edge for period in excluded for edge in (period.start, period.end)])
+        counts.fold(self._progress, known.stored.definition.exclusion_edges if known else ())
 
     def _publish(self) -> None:
         if self._unpublished:

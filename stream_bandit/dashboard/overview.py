@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stream_bandit.analysis.propensities import propensity_warning
 from stream_bandit.analysis.report import arm_states, chances_of_best
-from stream_bandit.analysis.rounds import edges_of, rounds_of
+from stream_bandit.analysis.rounds import rounds_of
 from stream_bandit.analysis.verdict import judge
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
@@ -64,7 +64,7 @@ class Overview:
         summaries = []
         for _, name in found[page * PAGE : (page + 1) * PAGE]:
             stored = everything[name]
-            counts = read_counts(self._store, stored.generation, edges_of(stored.definition))
+            counts = read_counts(self._store, stored.generation, stored.definition.exclusion_edges)
             posterior = read_posterior(self._store, stored.generation) or Posterior.empty()
             summaries.append(summary_of(stored, counts, posterior, now))
         return OverviewPage(

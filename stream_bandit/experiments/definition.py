@@ -168,6 +168,11 @@ class Experiment(Definition):
             raise ValueError(f"arms: {kind} may list at most {limits.CONTEXTUAL_ARMS}")
         return self
 
+    @property
+    def exclusion_edges(self) -> tuple[int, ...]:
+        """No bucket of counts may grow across these times."""
+        return tuple(edge for period in self.excluded for edge in (period.start, period.end))
+
     @cached_property
     def is_contextual(self) -> bool:
         return bool(self.features or self.model or any(arm.attributes for arm in self.arms))

@@ -51,7 +51,7 @@ class ContextWorld:
         if self.mode_distance is None:
             return (rng.random(len(means)) < means).astype(np.float64)
         modes = rng.choice([-self.mode_distance, self.mode_distance], len(means))
-        return rng.normal(means + modes, self.mode_distance / 20).clip(0)
+        return np.asarray(rng.normal(means + modes, self.mode_distance / 20).clip(0))
 
 
 def _linear_effects(rng: np.random.Generator, size: float, arms: int = ARMS) -> Callable[[Visitors], Floats]:

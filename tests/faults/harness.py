@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from confluent_kafka import TopicPartition
 
-from stream_bandit.kafka.clients import make_admin
+from stream_bandit.kafka.clients import make_admin, make_consumer
+from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.local.process import Process
 from tests.support import traffic
 from tests.support.deployment import Deployment
@@ -91,6 +92,14 @@ def wait_for_consumers(deployment, *processes):
         return all(own) and sorted(sum(own, [])) == [0, 1, 2, 3]  # noqa: RUF017
 
     wait_until(settled, 60, 0.2)
+
+
+def wait_until_routed(deployment):
+    """Until an ordinary tool would show no lag for the group that reads the sources."""
+    tool, cluster = make_consumer(deployment.settings, "route"), Cluster(deployment.settings)
+    ends = cluster.ends(partitions_of(cluster.topics(deployment.settings.source_topics)))
+    asked = [TopicPartition(*at) for at in ends]
+    wait_until(lambda: [one.offset for one in tool.committed(asked, 10)] == [*ends.values()])
 
 
 def delete_all_records(deployment, topic):

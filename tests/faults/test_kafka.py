@@ -8,7 +8,14 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 from stream_bandit.kafka.clients import make_admin, make_consumer, make_producer
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.local.kafka import KafkaCluster
-from tests.faults.harness import Load, delete_all_records, last_words, prepared, start_sabotaged
+from tests.faults.harness import (
+    Load,
+    delete_all_records,
+    last_words,
+    prepared,
+    start_sabotaged,
+    wait_until_routed,
+)
 from tests.support import traffic
 from tests.support.waiting import wait_until
 
@@ -158,14 +165,7 @@ def test_rows_lost_from_the_shuffle_topic_are_routed_again(system):
     traffic.send(system, events)
     # By then the source offsets are committed, and only the shuffle topic has the rows.
     router = start_sabotaged(system, "no-join")
-    tool, cluster = make_consumer(system.settings, "route"), Cluster(system.settings)
-    ends = cluster.ends(partitions_of(cluster.topics(system.settings.source_topics)))
-    wait_until(
-        lambda: (
-            [one.offset for one in tool.committed([TopicPartition(*at) for at in ends], 10)]
-            == [*ends.values()]
-        )
-    )
+    wait_until_routed(system)
     router.stop()
     delete_all_records(system, system.settings.topic.shuffle)
 

@@ -2,18 +2,15 @@
 
 import json
 import re
-from pathlib import Path
 
 import httpx
 import pytest
-from confluent_kafka import TopicPartition
 
 from stream_bandit import times
 from stream_bandit.consumer.metrics import REGISTRY
 from stream_bandit.counts import columns
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.kafka.clients import make_consumer
-from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.local.ports import free_port
 from stream_bandit.local.readiness import answers
 from stream_bandit.operations import status
@@ -21,9 +18,10 @@ from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.ledger import sequence_of
 from stream_bandit.store.presence import Presence
-from tests.faults.harness import last_words
+from tests.faults.harness import last_words, wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment
+from tests.support.documents import ROOT
 from tests.support.waiting import wait_until
 
 
@@ -131,18 +129,11 @@ def test_health_metrics_logs_and_group_offsets(deployment):
     wait_until(lambda: 'stream_bandit_events{tally="impressions"} 40.0' in httpx.get(f"{url}/metrics").text)
     assert all(json.loads(line)["level"] for line in consumer.logs().splitlines())
 
-    tool, cluster = make_consumer(deployment.settings, "route"), Cluster(deployment.settings)
-    ends = cluster.ends(partitions_of(cluster.topics(deployment.settings.source_topics)))
-    wait_until(
-        lambda: (
-            [one.offset for one in tool.committed([TopicPartition(*at) for at in ends], 10)]
-            == [*ends.values()]
-        )
-    )
+    wait_until_routed(deployment)
 
 
 def test_the_manual_lists_every_metric():
-    manual = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
+    manual = (ROOT / "docs" / "operating.md").read_text()
     names = [family.name for family in REGISTRY.collect() if family.name.startswith("stream_bandit_")]
     assert names
     assert [name for name in names if f"`{name.removeprefix('stream_bandit_')}" not in manual] == []

@@ -24,7 +24,7 @@ def apply(
         list[str] | None, typer.Option(metavar="NAME", help="Start this experiment again, from no counts.")
     ] = None,
 ) -> None:
-    """Create or update experiments from a file, and show the difference."""
+    """Create or update experiments from a file. Shows the difference."""
     from stream_bandit.experiments.changes import quoted
     from stream_bandit.experiments.files import read_experiments_file
     from stream_bandit.operations.apply import apply_experiments

@@ -32,7 +32,7 @@ def dev(
     port: Port = None,
     config: Annotated[Path | None, typer.Option(help="YAML file of settings.")] = None,
 ) -> None:
-    """Run Apache Kafka, Redis, a consumer and the service here, and keep their data."""
+    """Run Kafka, Redis, a consumer and the service here. Keeps their data."""
     from stream_bandit.local.dev import run_dev
 
     run_dev(directory, servers_only, port, config)

@@ -49,9 +49,7 @@ def _with_log(command: Callable[..., None]) -> Callable[..., None]:
         for parameter in inspect.signature(command).parameters.values()
     ]
     for name, help_text in _COLUMN_FLAGS.items():
-        flag = Annotated[
-            str | None, typer.Option(help=help_text, rich_help_panel="Columns", show_default=False)
-        ]
+        flag = Annotated[str | None, typer.Option(help=help_text, show_default=False)]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
         )

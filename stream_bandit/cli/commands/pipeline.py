@@ -61,7 +61,7 @@ def consume(
     ] = None,
     metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port.")] = "127.0.0.1",
 ) -> None:
-    """Count impressions and clicks, and keep the posteriors current. Start more to scale."""
+    """Count events and keep the posteriors current. Start more to scale."""
     import signal
     import threading
 
@@ -83,7 +83,7 @@ def consume(
 @app.command()
 @with_settings
 def status(settings: "Settings", as_json: AsJson = False) -> None:
-    """Show lag, consumers, event tallies and anything that is wrong."""
+    """Show lag, consumers, tallies and problems."""
     from stream_bandit.cli import pipeline_output
     from stream_bandit.operations.status import StatusReader
 

@@ -56,7 +56,7 @@ def resume(
     settings: "Settings",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is lost.")] = False,
 ) -> None:
-    """Accept that Kafka has lost messages, so that consumers can go on."""
+    """Let consumers go on after Kafka has lost messages."""
     from stream_bandit.operations import resume
 
     losses = resume.resume(settings, dry_run)
@@ -76,7 +76,7 @@ def export(settings: "Settings", file: Path) -> None:
 @app.command("import")
 @with_settings
 def import_(settings: "Settings", file: Path) -> None:
-    """Add the experiments and counts of an export to this namespace."""
+    """Add an export's experiments and counts to this namespace."""
     from stream_bandit.operations.transfer import import_experiments
 
     print(f"imported {import_experiments(settings, file)} experiments")

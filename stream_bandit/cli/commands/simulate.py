@@ -33,7 +33,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
     processes: Annotated[int | None, typer.Option(min=1, show_default="one for each core")] = None,
 ) -> None:
-    """Compare the clicks that the default policy and the baselines lose. Needs no servers."""
+    """Compare policies by the clicks that they lose. Needs no servers."""
     from rich.console import Console
     from rich.progress import track
 

@@ -1,0 +1,93 @@
+"""What each earlier release stored still opens whole, and a version from the future is refused."""
+
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from stream_bandit.counts import columns
+from stream_bandit.decisions.allocation import snapshot_in
+from stream_bandit.errors import BanditError
+from stream_bandit.join import batch
+from stream_bandit.join.labels import Labels
+from stream_bandit.join.partition import JoinState, PartitionJoin
+from stream_bandit.operations.transfer import import_experiments
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.installation import read_installation
+from stream_bandit.store.joins import load_join
+from stream_bandit.store.posteriors import read_posterior
+from tests.formats.record import Sample
+from tests.support import traffic
+
+TALLIES = [60, 20, 0, 0, 0, 2, 0, 0, 0]
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
+def directory(request):
+    return request.param
+
+
+@pytest.fixture
+def sample(directory):
+    return msgspec.msgpack.decode((directory / "servers.msgpack").read_bytes(), type=Sample)
+
+
+@pytest.fixture
+def restored(deployment, sample):
+    commands = {"string": "SET", "hash": "HSET", "set": "SADD", "stream": "XADD"}
+    with deployment.store.client() as client:
+        for key, (kind, contents) in sample.redis.items():
+            for arguments in contents:
+                client.execute_command(commands[kind], deployment.store.key(key), *arguments)
+    return deployment
+
+
+def assert_counts(deployment):
+    assert traffic.counted(deployment, columns.IMPRESSIONS) == {("banner", "a"): 30, ("offers", "a"): 30}
+    assert traffic.counted(deployment, columns.REWARD) == {("banner", "a"): 10, ("offers", "a"): 25}
+    assert traffic.sums_of_ages(deployment) == {"impressions": 435, "clicks": 2.5 * 135}
+    assert read_experiment(deployment.store, "banner").definition.arms[1].payload == {"image": "b.png"}
+
+
+def assert_posterior(stored, posterior):
+    assert posterior.estimates(stored.definition, ["a", "b"], "").mean == pytest.approx([11 / 32, 1 / 2])
+
+
+def test_redis(restored):
+    assert_counts(restored)
+    banner, offers = (read_experiment(restored.store, name) for name in ("banner", "offers"))
+    assert_posterior(banner, read_posterior(restored.store, banner.generation))
+    assert read_posterior(restored.store, offers.generation).weights.scaling.centre == pytest.approx([14.5])
+
+
+def test_shuffle_batches_restore_the_stored_join_and_give_its_tallies_afresh(restored, sample):
+    _, state, pages = load_join(restored.store, 0)
+    assert state.tallies == TALLIES
+    again, afresh = PartitionJoin(Labels(), state, pages), PartitionJoin(Labels(), JoinState(), {})
+    for join in (again, afresh):
+        for offset in range(join.next_offset, len(sample.shuffle)):
+            join.add(offset, batch.decode(sample.shuffle[offset]))
+    assert msgspec.msgpack.decode(afresh.settle().state, type=JoinState).tallies == TALLIES
+    assert again.held.size == afresh.held.size == sum(TALLIES)
+
+
+def test_allocations(sample):
+    snapshots = {
+        stored.definition.name: (stored, posterior)
+        for stored, posterior in map(snapshot_in, sample.allocations)
+    }
+    assert snapshots.keys() == {"banner", "offers"}
+    assert_posterior(*snapshots["banner"])
+
+
+def test_export_file(deployment, directory):
+    deployment.init(partitions=1)
+    import_experiments(deployment.settings, directory / "export.json")
+    assert_counts(deployment)
+
+
+def test_a_later_redis_layout_is_refused(deployment):
+    with deployment.store.client() as client:
+        client.set(deployment.store.key("installation"), '{"layout": 99}')
+    with pytest.raises(BanditError, match="has layout 99"):
+        read_installation(deployment.store)
