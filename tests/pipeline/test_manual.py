@@ -35,7 +35,7 @@ def test_the_readme_leads_to_a_first_decision(deployment, monkeypatch):
                 command = ["curl", "--fail", "--silent", address.replace("localhost:8000", url), *options]
                 printed.append(subprocess.check_output(command, text=True))
     assert json.loads(printed[2])["decisions"][0]["arm"] in ("blue", "red")
-    assert re.search(r"blue\W+1\W+1\W", printed[-1])
+    assert re.search(r"blue +\D*1 +1 ", printed[-1])
 
 
 def test_the_contextual_example_learns_each_devices_format(deployment):
