@@ -4,22 +4,38 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
+import msgspec
+
 from stream_bandit.store.connection import Store
 
 _Value = TypeVar("_Value")
 
 _WRITE = """#!lua
-local values, versions, head = KEYS[1], KEYS[2], KEYS[3]
-for i = 2, #ARGV, 4 do
+local values, versions, head, recent = unpack(KEYS)
+for i = 3, #ARGV, 4 do
   local expected = ARGV[i + 1]
   if expected ~= '*' and (redis.call('HGET', versions, ARGV[i]) or '') ~= expected then return 0 end
 end
-for i = 2, #ARGV, 4 do
+for i = 3, #ARGV, 4 do
   redis.call('HSET', versions, ARGV[i], ARGV[i + 2])
   redis.call('HSET', values, ARGV[i], ARGV[i + 3])
 end
 redis.call('SET', head, ARGV[1])
+redis.call('LPUSH', recent, ARGV[2], ARGV[1])
+redis.call('LTRIM', recent, 0, 31)
 return 1
+"""
+
+# `recent` has, newest first, each of the last writes' head and then its fields.
+_WRITES_SINCE = """#!lua flags=no-writes
+local writes = {}
+for i = 0, 30, 2 do
+  local head = redis.call('LINDEX', KEYS[1], i)
+  if head == ARGV[1] then return writes end
+  if not head then break end
+  table.insert(writes, {head, redis.call('LINDEX', KEYS[1], i + 1)})
+end
+return false
 """
 
 
@@ -31,10 +47,9 @@ def new_version() -> str:
 class VersionedHash:
     def __init__(self, store: Store, name: str) -> None:
         self.store = store
-        self.keys = self.values, self.versions, self.head = (
-            store.key(name),
-            store.key(name, "versions"),
-            store.key(name, "head"),
+        self.values = store.key(name)
+        self.versions, self.head, self.recent = (
+            store.key(name, part) for part in ("versions", "head", "recent")
         )
 
     def read(self, field: str) -> bytes | None:
@@ -46,10 +61,10 @@ class VersionedHash:
         self, entries: Mapping[str, tuple[str, bytes]], expected: Mapping[str, str] | None = None
     ) -> bool:
         """Stores each field's version and value, unless a field in `expected` has another version now."""
-        arguments: list[str | bytes] = [new_version()]
+        arguments: list[str | bytes] = [new_version(), msgspec.msgpack.encode(list(entries))]
         for field, (version, blob) in entries.items():
             arguments += [field, (expected or {}).get(field, "*"), version, blob]
-        return bool(self.store.run(_WRITE, self.keys, arguments))
+        return bool(self.store.run(_WRITE, [self.values, self.versions, self.head, self.recent], arguments))
 
 
 class Watcher(Generic[_Value]):
@@ -60,19 +75,31 @@ class Watcher(Generic[_Value]):
         self._source = source
         self._decode = decode
         self._head: bytes | None = None
-        self._versions: dict[bytes, bytes] = {}
+        self._versions: dict[str, bytes] = {}
 
     def refresh(self) -> set[str]:
         """Returns the fields that changed or vanished. Raises Unavailable, keeping what it has."""
-        with self._source.store.client() as client:
-            head = client.get(self._source.head)
+        source = self._source
+        with source.store.client() as client:
+            head = client.get(source.head)
             if head == self._head:
                 return set()
-            versions = client.hgetall(self._source.versions)
-            stale = [field for field, version in versions.items() if self._versions.get(field) != version]
-            blobs = client.hmget(self._source.values, stale) if stale else []
-        gone = {field.decode() for field in self._versions.keys() - versions.keys()}
-        fresh = {field.decode(): self._decode(blob) for field, blob in zip(stale, blobs, strict=True) if blob}
-        self.current = {name: value for name, value in self.current.items() if name not in gone} | fresh
-        self._head, self._versions = head, versions
-        return gone | fresh.keys()
+            if writes := source.store.run(_WRITES_SINCE, [source.recent], [self._head or ""]):
+                head, gone = writes[0][0], set()
+                stale = {field for _, fields in writes for field in msgspec.msgpack.decode(fields)}
+                # Their versions are not asked for, so a later comparison will read them again.
+                versions = self._versions | dict.fromkeys(stale, b"")
+            else:
+                versions = {
+                    field.decode(): version for field, version in client.hgetall(source.versions).items()
+                }
+                stale = {field for field, version in versions.items() if self._versions.get(field) != version}
+                gone = self._versions.keys() - versions.keys()
+            blobs = client.hmget(source.values, list(stale)) if stale else []
+        current = self.current | {
+            field: self._decode(blob) for field, blob in zip(stale, blobs, strict=True) if blob
+        }
+        for field in gone:
+            current.pop(field, None)
+        self.current, self._head, self._versions = current, head, versions
+        return gone | (stale & current.keys())

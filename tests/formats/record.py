@@ -61,6 +61,8 @@ def read_redis(store):
                     contents = [[client.get(key)]]
                 case "hash":
                     contents = list(client.hgetall(key).items())
+                case "list":
+                    contents = [client.lrange(key, 0, -1)]
                 case "set":
                     contents = [list(client.smembers(key))]
                 case "stream":

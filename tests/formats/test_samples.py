@@ -34,7 +34,7 @@ def sample(directory):
 
 @pytest.fixture
 def restored(deployment, sample):
-    commands = {"string": "SET", "hash": "HSET", "set": "SADD", "stream": "XADD"}
+    commands = {"string": "SET", "hash": "HSET", "list": "RPUSH", "set": "SADD", "stream": "XADD"}
     with deployment.store.client() as client:
         for key, (kind, contents) in sample.redis.items():
             for arguments in contents:
