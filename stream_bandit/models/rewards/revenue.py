@@ -43,7 +43,7 @@ class Revenue(Reward):
             # One imagined arm a factor of e away keeps a few like arms from looking like a rule.
             between_arms = (((logs - logs.mean()) ** 2).sum() + 1) / len(logs)
             payments = np.clip(0.25 / np.expm1(min(between_arms, 50)), *_PRIOR_PAYMENTS)
-        return np.array([1, amount, amount * amount * (1 + dispersion)]) * float(payments)
+        return np.array([payments, payments * amount, payments * amount * amount * (1 + dispersion)])
 
     def mean_size(self, experiment: Experiment, sizes: Floats) -> Floats:
         return sizes[:, 1] / sizes[:, 0]
