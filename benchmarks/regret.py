@@ -66,6 +66,8 @@ def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
         ratios.append(ratio)
         work = f"Regret, {name} (± {our_error:.2f}; {ratio:.2f} ± {error:.2f} of textbook's)"
         yield Row(work, ours, "%", f"textbook (± {its_error:.2f})", textbook, lower_is_better=True)
+    if quick:
+        return
     work = f"Regret, geometric mean of {title}"
     yield Row(work, geometric_mean(ratios), "of textbook's", target=group.target, lower_is_better=True)
 

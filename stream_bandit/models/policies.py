@@ -8,8 +8,8 @@ from stream_bandit.arrays import Floats
 from stream_bandit.models.belief import Belief
 
 # The default policy draws from a narrower distribution than the posterior, set a little above its centre; both
-# are in standard deviations. Narrow draws waste less on arms that have lost, and the optimism keeps them from
-# locking out an arm that was merely unlucky.
+# are in standard deviations. Narrow draws waste less on arms that have lost, and the optimism makes it rarer
+# that they lock out an arm that was merely unlucky.
 _TEMPERATURE = 0.45
 _OPTIMISM = 0.4
 # Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
