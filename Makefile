@@ -10,8 +10,9 @@ INSTALL := $(BIN)/uv pip install --quiet
 demo: .venv/has-package
 	@$(BIN)/stream-bandit demo $(ARGS)
 
+# The tests mostly wait for servers, so three run at a time.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

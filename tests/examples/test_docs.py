@@ -12,13 +12,13 @@ from stream_bandit.experiments.files import read_experiments_file
 from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.service import metrics
 from stream_bandit.settings import Settings, load_settings
-from tests.examples.vectors import DOCS
 from tests.service.calls import records
+from tests.support.documents import DOCS, code_blocks
 from tests.support.waiting import wait_until
 
 
 def blocks(page, languages):
-    return re.findall(rf"^```({languages})\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [block for block in code_blocks(f"docs/{page}") if block[0] in languages.split("|")]
 
 
 def test_the_examples_run(deployment, monkeypatch):

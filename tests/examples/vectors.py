@@ -2,7 +2,6 @@
 into the vectors, and the schema."""
 
 import json
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -14,8 +13,8 @@ from stream_bandit.decisions.mixture import mixture_of
 from stream_bandit.decisions.table import Table
 from stream_bandit.experiments.changes import parse_experiment, with_fields
 from stream_bandit.times import format_time
+from tests.support.documents import DOCS
 
-DOCS = Path(__file__).parents[2] / "docs"
 VECTORS, SCHEMA = DOCS / "allocation-vectors.json", DOCS / "allocation.schema.json"
 
 

@@ -14,9 +14,9 @@ from stream_bandit.local.process import STREAM_BANDIT
 from stream_bandit.simulation.files import read_rates, read_world
 from stream_bandit.simulation.learners import POLICIES
 from stream_bandit.simulation.scenarios import SCENARIOS
-from tests.simulation.examples import DOCS, blocks
+from tests.support.documents import DOCS, code_blocks
 
-EXAMPLE = blocks("simulating.md", "Your own scenario")
+EXAMPLE = dict(code_blocks("docs/simulating.md", "Your own scenario"))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from stream_bandit import times
 from stream_bandit.simulation.runs import run_once
 from stream_bandit.simulation.scenarios import world_of
 from stream_bandit.times import DAY, SECOND
-from tests.simulation.examples import blocks
+from tests.support.documents import code_blocks
 from tests.support.waiting import wait_until
 
 
@@ -77,7 +77,9 @@ def test_live_regret_agrees_with_the_simulator(deployment, service):
 
 
 def test_the_documented_rewards_through_kafka(deployment, service):
-    examples = [blocks("rewards.md", heading) for heading in ("click", "revenue", "count", "outcome")]
+    examples = [
+        dict(code_blocks("docs/rewards.md", heading)) for heading in ("click", "revenue", "count", "outcome")
+    ]
     definitions = [yaml.safe_load(example["yaml"])["experiments"][0] for example in examples]
     deployment.apply(definitions)
     for example in examples:
@@ -111,7 +113,8 @@ def test_a_burst_a_backfill_exclusion_and_a_freeze_across_a_restart(deployment, 
         send(deployment, "home-banner", arm, 2000, clicks, bad_hour)
     wait_until(lambda: share_of(service, "home-banner", "a") > 0.9, 20)
     exclude, undo = (
-        shlex.split(line)[1:] for line in blocks("maths.md", "Excluding a period")["sh"].splitlines()
+        shlex.split(line)[1:]
+        for line in dict(code_blocks("docs/maths.md", "Excluding a period"))["sh"].splitlines()
     )
     assert "Excluded: 2026-03-01T00:00:00Z to 2026-03-02T00:00:00Z" in deployment.cli(*exclude).stdout
     wait_until(lambda: share_of(service, "home-banner", "b") > 0.95, 20)
