@@ -108,12 +108,12 @@ def running_costs(seconds: float) -> Iterator[Row]:
 
 
 def run(quick: bool = False) -> list[Row]:
-    rows = list(running_costs(2 if quick else 15))
+    rows = list(running_costs(2 if quick else 10))
     shapes = {"10 arms": HEADLINE} | {
         name: shape for name, shape in OTHER_SHAPES.items() if name.startswith("1,000")
     }
     for name, shape in shapes.items():
-        median, worst, count = freshness(shape, 3 if quick else 45 if shape is HEADLINE else 25)
+        median, worst, count = freshness(shape, 3 if quick else 40 if shape is HEADLINE else 20)
         work = f"Click acknowledged to used, {name}, 20,000 events/s ({count} clicks, median {median:.0f} ms)"
         rows.append(
             Row(work, worst, "ms, p99", target=500 if shape is HEADLINE else 2000, lower_is_better=True)

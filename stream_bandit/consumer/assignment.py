@@ -45,7 +45,7 @@ class SourceAssignment:
         self._cluster = cluster
         self._installation = installation
         self._membership = Membership(settings, "route", settings.source_topics)
-        self._reader = Reader(settings)
+        self._reader = Reader(settings, gather_bytes=64_000)
         self._coverage: dict[Partition, Coverage] = {}
         self._rewound_at: dict[Partition, float] = {}
         self._surveyed_at = self._beat_at = self._active_at = 0.0

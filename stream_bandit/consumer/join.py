@@ -103,7 +103,7 @@ class Joiner:
         size = 0
         while size < _BYTES_PER_STEP:
             try:
-                messages, ends = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
+                messages, _, is_full = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
             except OffsetGone as gone:
                 at = gone.partition
                 beginning, end = self._cluster.beginnings([at])[at], self._cluster.ends([at])[at]
@@ -113,7 +113,7 @@ class Joiner:
             for message in messages:
                 size += len(message)
                 self.owned[message.partition()].join.add(message.offset(), self._decode(message))
-            if len(messages) + len(ends) < _MESSAGES_AT_ONCE:
+            if not is_full:
                 return bool(self.restoring)
         return True
 

@@ -18,7 +18,9 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import check_server, read_installation
 
 # How long live events gather before they are shuffled: a trade of freshness against cost per event.
-_GATHER_SECONDS = 0.06
+_GATHER_SECONDS = 0.1
+# Time for the batches just routed to come back from the broker, so that they are joined in the same turn.
+_ECHO_SECONDS = 0.015
 _RETRY_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
@@ -54,7 +56,7 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
         while not stopping.is_set():
             try:
                 route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
-                join_is_behind = joiner.step(0.01 if join_is_behind else 0.0)
+                join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned)
                 watch.step(router, joiner, route_is_behind or join_is_behind)
                 health.looped("restoring" if joiner.restoring else None)

@@ -92,7 +92,7 @@ class Router:
             self._keep(fetched)
             self._pack_fetched()
             count += len(fetched.messages)
-            if len(fetched.messages) + len(fetched.ends) < _CHUNK:
+            if not fetched.is_full:
                 return False
         return True
 

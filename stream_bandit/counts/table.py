@@ -110,8 +110,9 @@ class Counts:
         column_indexes = {name: index for index, name in enumerate(self.columns)}
         columns = _indexes_of(other.columns, self.columns, column_indexes)
         cells = _indexes_of(other.cells, self.cells, self._cell_indexes)
-        column, cell, start = unpack_keys(other.keys)
-        keys = pack_keys(columns[column], cells[cell], start)
+        keys = other.keys & _BUCKET_MASK
+        keys |= (columns << _COLUMN_SHIFT)[other.keys >> _COLUMN_SHIFT]
+        keys |= (cells << _BUCKET_BITS)[other.keys >> _BUCKET_BITS & _CELL_MASK]
         self.keys, self.values = add_by_key(self.keys, self.values, keys, other.values)
 
     def fold(self, now: int, edges: Iterable[int] = ()) -> None:
@@ -125,17 +126,15 @@ class Counts:
             self.keys, self.values = sum_by_key(pack_keys(column, cell, folded), self.values)
 
     def column(self, name: str) -> Column:
-        first = stop = 0
-        if name in self.columns:
-            index = self.columns.index(name)
-            first, stop = self.keys.searchsorted([index << _COLUMN_SHIFT, (index + 1) << _COLUMN_SHIFT])
-        _, cell, start = unpack_keys(self.keys[first:stop])
-        return Column(cell, start, self.values[first:stop])
+        entries = self._entries_of(name)
+        _, cell, start = unpack_keys(self.keys[entries])
+        return Column(cell, start, self.values[entries])
 
     def total(self, name: str) -> Floats:
         """A column's lifetime sum for each cell."""
-        cell, _, value = self.column(name)
-        return np.bincount(cell, value, len(self.cells)).astype(np.float64, copy=False)
+        entries = self._entries_of(name)
+        cell = self.keys[entries] >> _BUCKET_BITS & _CELL_MASK
+        return np.bincount(cell, self.values[entries], len(self.cells)).astype(np.float64, copy=False)
 
     def total_by_arm(self, name: str) -> dict[str, float]:
         totals: dict[str, float] = {}
@@ -154,6 +153,12 @@ class Counts:
         keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
         contexts = ContextCounts.decode(stored.contexts) if stored.contexts else None
         return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts)
+
+    def _entries_of(self, name: str) -> slice:
+        if name not in self.columns:
+            return slice(0)
+        index = self.columns.index(name)
+        return slice(*self.keys.searchsorted([index << _COLUMN_SHIFT, (index + 1) << _COLUMN_SHIFT]).tolist())
 
 
 def _indexes_of(wanted: list[_Name], known: list[_Name], indexes: dict[_Name, int]) -> Ints:

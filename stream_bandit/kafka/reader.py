@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, Message, TopicPartition
@@ -25,12 +26,16 @@ class Fetched(NamedTuple):
     messages: list[Any]
     # For each partition read to its end, the next offset. It passes the markers that transactions leave.
     ends: dict[Partition, int]
+    # As much came as was asked for, so more may be waiting.
+    is_full: bool
 
 
 class Reader:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, gather_bytes: int = 1) -> None:
+        """Brokers hold back a fetch for a moment until it has `gather_bytes`, which saves both sides CPU."""
         self._settings = settings
-        self._consumer = make_consumer(settings, "reader", {"enable.partition.eof": True})
+        forced = {"enable.partition.eof": True, "fetch.min.bytes": gather_bytes}
+        self._consumer = make_consumer(settings, "reader", forced)
 
     def open(self, offsets: Mapping[Partition, int]) -> None:
         """Messages fetched before a partition was last dropped are never returned."""
@@ -46,21 +51,18 @@ class Reader:
         """Blocks until there are `most` messages or the time is up. Raises OffsetGone."""
         messages = self._consumer.consume(most, timeout_seconds)
         ends: dict[Partition, int] = {}
-        if not any(map(Message.error, messages)):
-            return Fetched(messages, ends)
-        errors = list(map(Message.error, messages))
-        for message, error in zip(messages, errors, strict=True):
-            if error is not None:
-                self._handle(message, error, ends)
-        return Fetched(
-            [message for message, error in zip(messages, errors, strict=True) if error is None], ends
-        )
+        is_full = len(messages) == most
+        if any(map(Message.error, messages)):
+            for message in filter(Message.error, messages):
+                self._handle(message, ends)
+            messages = list(filterfalse(Message.error, messages))
+        return Fetched(messages, ends, is_full)
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _handle(self, message: Any, error: KafkaError, ends: dict[Partition, int]) -> None:
-        partition = Partition(message.topic(), message.partition())
+    def _handle(self, message: Any, ends: dict[Partition, int]) -> None:
+        error, partition = message.error(), Partition(message.topic(), message.partition())
         if error.code() == KafkaError._PARTITION_EOF:
             ends[partition] = message.offset()
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
@@ -86,7 +88,7 @@ def scan(
         reader.open({partition: starts[partition] for partition in remaining})
         heard_at = time.monotonic()
         while remaining:
-            messages, ends = reader.read(500, 0.02)
+            messages, ends, _ = reader.read(500, 0.02)
             reached = dict(ends)
             for message in messages:
                 partition = Partition(message.topic(), message.partition())

@@ -1,12 +1,15 @@
 """Users' own topics, arrival times, and names that producers make up."""
 
+import time
+
 import msgspec
 import yaml
 
 from stream_bandit import limits, times
 from stream_bandit.counts import columns
 from stream_bandit.kafka.clients import make_producer
-from stream_bandit.kafka.cluster import Cluster
+from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.reader import Reader
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.ledger import read_counts
@@ -126,3 +129,17 @@ def test_a_click_reaches_an_arm_that_was_removed(running):
     arms = {arm["arm"]: arm for arm in running.report("banner")["arms"]}
     assert (arms["a"]["clicks"], arms["a"]["share"], arms["b"]["clicks"]) == (1, 0, 0)
     assert arms["d"]["share"] > 0.1
+
+
+def test_a_reader_knows_that_more_is_waiting_however_often_it_has_reached_the_end(deployment):
+    deployment.init(partitions=1)
+    reader, at = Reader(deployment.settings), Partition(deployment.settings.topic.clicks, 0)
+    reader.open({at: 0})
+    wait_until(lambda: reader.read(1, 0.1).ends)
+    for number in range(4):
+        deployment.send("clicks", [{"impression_id": number}])
+        time.sleep(0.3)
+    fetched = reader.read(4, 10)
+    assert fetched.is_full
+    assert len(fetched.messages) < 4
+    reader.close()
