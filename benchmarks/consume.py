@@ -35,20 +35,27 @@ def tallied(deployment: Deployment) -> int:
     return sum(sum(state.tallies) for state in read_states(deployment.store).values())
 
 
-def read_rate(deployment: Deployment, sent: Sent) -> float:
-    """The same client and settings, doing nothing with the messages. The best of three batch sizes."""
+def read_rate(deployment: Deployment, sent: Sent, at_once: int) -> float:
+    """The same client and settings, doing nothing with the messages."""
     partitions = partitions_of(Cluster(deployment.settings).topics(deployment.settings.source_topics))
     tune_garbage_collector()
-    rates = []
-    for at_once in (500, 2_000, 10_000):
-        reader = make_consumer(deployment.settings, "benchmark")
-        reader.assign([TopicPartition(*at, 0) for at in partitions])
-        started, count = time.process_time(), 0
-        while count < sent.events:
-            count += len(reader.consume(at_once, 0.1))
-        rates.append(sent.events / (time.process_time() - started))
-        reader.close()
-    return max(rates)
+    reader = make_consumer(deployment.settings, "benchmark")
+    reader.assign([TopicPartition(*at, 0) for at in partitions])
+    started, count = time.process_time(), 0
+    while count < sent.events:
+        count += len(reader.consume(at_once, 0.1))
+    spent = time.process_time() - started
+    reader.close()
+    return sent.events / spent
+
+
+def rate_from_topics_of(source: Deployment, sent: Sent) -> tuple[float, dict[str, float]]:
+    """`consume_rate` in a fresh namespace, so that one filling of the topics serves several runs."""
+    with harness.deployment() as deployment:
+        topic = source.settings.topic
+        deployment.configure(impressions={"topics": [topic.impressions]}, clicks={"topics": [topic.clicks]})
+        event_streams.prepare(deployment, HEADLINE)
+        return consume_rate(deployment, sent)
 
 
 def shape_rate(shape: Shape, count: int) -> float:
@@ -58,15 +65,22 @@ def shape_rate(shape: Shape, count: int) -> float:
 
 
 def run(quick: bool = False) -> list[Row]:
-    with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
-        sent = event_streams.fill(deployment, HEADLINE, 200_000 if quick else 5_000_000)
-        reading = read_rate(deployment, sent)
-        ours, servers = consume_rate(deployment, sent)
+    scale = 25 if quick else 1
+    with harness.deployment() as source:
+        event_streams.prepare(source, HEADLINE)
+        sent = event_streams.fill(source, HEADLINE, 5_000_000 // scale)
+        # Three runs each, in turn, and the best of each. The loop tries another batch size each time.
+        turns = [
+            (read_rate(source, sent, size), rate_from_topics_of(source, sent))
+            for size in (500, 2_000, 10_000)
+        ]
+    reading = max(rate for rate, _ in turns)
+    ours, servers = max((run for _, run in turns), key=lambda run: run[0])
     rows = [Row("Join and count", ours, UNIT, "A loop that only reads", reading, 0.45, **servers)]
     for name, shape in OTHER_SHAPES.items():
-        target = 1 / 2 if name.startswith("1,000") else 1 / 3
-        rate = shape_rate(shape, 50_000 if quick else 1_000_000)
+        # A thousand of anything takes seconds to set up, which a short run would mistake for a cost per event.
+        count, target = (3_000_000, 1 / 2) if name.startswith("1,000") else (1_000_000, 1 / 3)
+        rate = shape_rate(shape, count // scale)
         rows.append(Row(f"Join and count: {name}", rate, UNIT, "The headline input", ours, target))
     return rows
 

@@ -18,11 +18,11 @@ from stream_bandit.simulation.runs import summarise
 
 _ACTIONS = [f"|a arm{arm}" for arm in range(ARMS)]
 _BASE = "--cb_explore_adf -q sa --quiet"
-# Each task's best setting of those that `python -m benchmarks.context_search` tries.
+# Each task's best of the settings that docs/context.md describes, tried on a world of another seed.
 BEST_SETTINGS = {
-    "context-linear": "--squarecb",
-    "context-non-linear": "--squarecb",
-    "context-irrelevant": "--squarecb",
+    "context-linear": "--bag 8 -l 0.2",
+    "context-non-linear": "--bag 4 -l 0.05",
+    "context-irrelevant": "--bag 4 -l 0.01",
 }
 
 
@@ -121,7 +121,7 @@ def learning_speed(count: int) -> Row:
 
 
 def run(quick: bool = False) -> list[Row]:
-    runs = 2 if quick else 10
+    runs = 2 if quick else 5
     return [
         learning_speed(50_000 if quick else 500_000),
         *(

@@ -43,7 +43,7 @@ class Sent(NamedTuple):
 
 def prepare(deployment: Deployment, shape: Shape) -> None:
     deployment.configure(**json.loads(json.dumps(shape.settings).replace("NAMESPACE", deployment.namespace)))
-    deployment.init(partitions=shape.partitions)
+    deployment.init(start="earliest", partitions=shape.partitions)
     common = {
         "arms": [f"arm-{arm}" for arm in range(shape.arms)],
         "segment_by": ["site"] * bool(shape.segments),

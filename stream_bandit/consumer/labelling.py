@@ -1,19 +1,19 @@
 """Gives each event its label, from the experiments as they are defined now."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_bandit import limits
 from stream_bandit.arrays import Ints
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo
+from stream_bandit.consumer.segmenter import Segmenter
 from stream_bandit.counts.table import Cell
 from stream_bandit.events.shapes import Click, Impression
-from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment
+from stream_bandit.experiments.definition import DEFAULT_WINDOW, StoredExperiment
 from stream_bandit.join.labels import Kind, Label
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -23,6 +23,8 @@ from stream_bandit.store.quotas import Quota
 OTHER_SEGMENT = "(other)"
 IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
+
+_Owner = TypeVar("_Owner")
 
 
 class _Quotas(NamedTuple):
@@ -45,9 +47,10 @@ class Labeller:
         self._readers: dict[str, ContextReader] = {}
         self._reader_of_label: dict[int, ContextReader] = {}
         self._listed_outcomes: set[str] = set()
-        self._segmented: dict[int, tuple[Experiment, Label]] = {}
+        self._unsegmented: dict[int, Label] = {}
+        self._segmenters: dict[tuple[str, ...], Segmenter] = {}
+        self._segmenter_of_label: dict[int, Segmenter] = {}
         self._impressions = Memo(self._find_impression)
-        self._segments = Memo(self._find_segment)
         self._clicks = Memo(self._find_click)
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
             self._number(Label(kind))
@@ -59,33 +62,25 @@ class Labeller:
             live = [stored.definition for stored in self._experiments.current.values() if not stored.archived]
             self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
-            for memo in (self._impressions, self._segments, self._clicks, self._segmented):
-                memo.clear()
+            self._impressions.clear()
+            self._clicks.clear()
 
-    def of_impressions(self, events: list[Impression]) -> list[int]:
+    def of_impressions(self, events: list[Impression]) -> Ints:
         known = self._impressions
-        labels = [known[e.experiment, e.arm, e.position, e.holdout, e.eligible_digest] for e in events]
-        if not (segmented := self._segmented):
-            return labels
-        segments = self._segments
-        return [
-            segments[label, segmented[label][0].segment_of(event.context)] if label in segmented else label
-            for label, event in zip(labels, events, strict=True)
-        ]
+        found = [known[e.experiment, e.arm, e.position, e.holdout, e.eligible_digest] for e in events]
+        labels = np.fromiter(found, np.int64, len(found))
+        for segmenter, indexes in _grouped(labels, self._segmenter_of_label):
+            contexts = [events[index].context or {} for index in indexes.tolist()]
+            labels[indexes] = segmenter.labels(labels[indexes], contexts)
+        return labels
 
-    def of_clicks(self, events: list[Click]) -> list[int]:
+    def of_clicks(self, events: list[Click]) -> Ints:
         known = self._clicks
-        return [known[event.outcome] for event in events]
+        return np.fromiter([known[event.outcome] for event in events], np.int64, len(events))
 
-    def context_readers(self, labels: NDArray[np.int32]) -> Iterator[tuple[ContextReader, Ints]]:
+    def context_readers(self, labels: Ints) -> list[tuple[ContextReader, Ints]]:
         """The reader of each contextual experiment among these labels, and the indexes of its labels."""
-        if not self._reader_of_label:
-            return
-        used: dict[ContextReader, list[int]] = {}
-        for label in self._reader_of_label.keys() & np.bincount(labels).nonzero()[0].tolist():
-            used.setdefault(self._reader_of_label[label], []).append(label)
-        for reader, own in used.items():
-            yield reader, np.isin(labels, own).nonzero()[0]
+        return _grouped(labels, self._reader_of_label)
 
     def why_refused(self, event: Impression) -> str:
         if str(event.experiment) not in self._experiments.current:
@@ -118,18 +113,17 @@ class Labeller:
         if reader:
             self._reader_of_label[number] = reader
         if experiment.segment_by:
-            self._segmented[number] = experiment, label
+            self._unsegmented[number] = label
+            segmenter = Segmenter(experiment, self._find_segment)
+            self._segmenter_of_label[number] = self._segmenters.setdefault(experiment.segment_by, segmenter)
         return number
 
-    def _find_segment(self, key: tuple[int, str]) -> int:
-        unsegmented, segment = key
-        _, label = self._segmented[unsegmented]
-        if segment != OTHER_SEGMENT and not self._quotas_of(label.generation).segments.admits(segment):
-            return self._segments[unsegmented, OTHER_SEGMENT]
+    def _find_segment(self, unsegmented: int, segment: str) -> int:
+        label = self._unsegmented[unsegmented]
         assert label.cell is not None
-        cell = msgspec.structs.replace(label.cell, segment=segment)
-        number = self._segments[key] = self._number(msgspec.structs.replace(label, cell=cell))
-        return number
+        is_admitted = self._quotas_of(label.generation).segments.admits(segment)
+        cell = msgspec.structs.replace(label.cell, segment=segment if is_admitted else OTHER_SEGMENT)
+        return self._number(msgspec.structs.replace(label, cell=cell))
 
     def _find_click(self, outcome: str | int | None) -> int:
         """A click names no experiment, so it waits for its impression as long as any experiment would."""
@@ -158,3 +152,16 @@ class Labeller:
             named = zip(_Quotas._fields, caps, strict=True)
             self._quotas[generation] = _Quotas(*(Quota(self._store, generation, *quota) for quota in named))
         return self._quotas[generation]
+
+
+def _grouped(labels: Ints, owners: Mapping[int, _Owner]) -> list[tuple[_Owner, Ints]]:
+    """For each owner of some of these labels, the indexes of those."""
+    if not owners:
+        return []
+    used = np.bincount(labels).nonzero()[0]
+    numbers: dict[_Owner | None, int] = {}
+    number_of_label = np.empty(used[-1] + 1, np.int64)
+    number_of_label[used] = [numbers.setdefault(owners.get(label), len(numbers)) for label in used.tolist()]
+    number = number_of_label[labels]
+    groups = np.split(number.argsort(kind="stable"), np.bincount(number).cumsum()[:-1])
+    return [(owner, indexes) for owner, indexes in zip(numbers, groups, strict=True) if owner is not None]

@@ -52,10 +52,10 @@ def pack(
     label[list(reasons)] = DEAD_LETTER
     time, number, event = envelopes.record_times.copy(), np.full(size, np.nan), np.zeros(size, np.uint32)
 
-    def fill(events: list[Any], places: Ints, labels: list[int], numbers: Floats) -> None:
+    def fill(events: list[Any], places: Ints, labels: Ints, numbers: Floats) -> None:
         at = slice(None) if len(places) == size else places
         hashes[at] = hash_ids([one.impression_id for one in events])
-        label[at] = np.fromiter(labels, np.int32, len(labels))
+        label[at] = labels
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
 
@@ -94,7 +94,7 @@ def _read_contexts(
 ) -> Contexts:
     """An impression whose context has a wrong type becomes a dead letter, in `label` and `reasons`."""
     parts = []
-    for reader, indexes in labeller.context_readers(label[places]):
+    for reader, indexes in labeller.context_readers(label[places].astype(np.int64)):
         contexts = [impressions[index].context for index in indexes.tolist()]
         values, read_at, failures = reader.read(contexts, places[indexes])
         parts.append(Contexts(read_at, values))

@@ -216,11 +216,12 @@ class Experiment(Definition):
         return ", ".join([f"{field}={_segment_text(context.get(field))}" for field in self.segment_by])
 
 
+def context_text(value: object) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _segment_text(value: object) -> str:
-    if value is None:
-        return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return text[: limits.NAME_LENGTH].replace("\\", "\\\\").replace(",", "\\,")
+    return context_text(value)[: limits.NAME_LENGTH].replace("\\", "\\\\").replace(",", "\\,")
 
 
 class StoredExperiment(Definition):

@@ -1,6 +1,7 @@
 """Users' own topics, arrival times, and names that producers make up."""
 
 import time
+from collections import Counter
 
 import msgspec
 import yaml
@@ -143,3 +144,19 @@ def test_a_reader_knows_that_more_is_waiting_however_often_it_has_reached_the_en
     assert fetched.is_full
     assert len(fetched.messages) < 4
     reader.close()
+
+
+def test_a_context_falls_in_the_segment_that_decisions_use(running):
+    traffic.apply(running, [{"name": "e", "arms": ["a"], "segment_by": ["x", "y"]}])
+    stored = read_experiment(running.store, "e")
+    contexts = [None, {}, *({"x": x, "y": "a,b"} for x in (1, "1", True, 1.0, "true", [1], None, ""))]
+    for number, context in enumerate(contexts * 2):
+        running.send(
+            "impressions", [{"impression_id": number, "experiment": "e", "arm": "a", "context": context}]
+        )
+        running.drain()
+    counts = read_counts(running.store, stored.generation)
+    counted = dict(
+        zip([cell.segment for cell in counts.cells], counts.total(columns.IMPRESSIONS), strict=True)
+    )
+    assert counted == Counter(map(stored.definition.segment_of, contexts * 2))
