@@ -40,7 +40,7 @@ class ContextReader:
         for index, name in enumerate(picked[0].__struct_fields__ if picked else ()):
             column = map(attrgetter(name), picked)
             if (category := index - self.features.shape.numeric) < 0:
-                values[index] = list(column)
+                values[index] = np.fromiter(column, np.float64, len(picked))
             else:
                 codes = np.fromiter(map(self._codes[category].__getitem__, column), np.int64, len(picked))
                 values[index] = np.where(codes == _NO_CATEGORY, np.nan, codes)

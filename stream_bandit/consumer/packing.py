@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
 from stream_bandit.arrays import Floats, Ints
+from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.events.decoding import Decode
 from stream_bandit.events.shapes import Click, Impression
@@ -20,14 +21,6 @@ from stream_bandit.join.rows import Rows
 _HASH = np.dtype([("key", "<u8"), ("check", "<u4"), ("spread", "<u4")])
 # A smaller propensity is taken as missing: its inverse would swamp every sum.
 _LEAST_PROPENSITY = 1e-9
-
-
-class Envelopes(NamedTuple):
-    """What Kafka says of each message."""
-
-    offsets: Ints
-    record_times: Ints
-    arrivals: Ints
 
 
 class Packed(NamedTuple):
@@ -112,7 +105,11 @@ def hash_ids(ids: list[Any]) -> NDArray[np.void]:
 
 
 def _numbers(values: list[float | None]) -> Floats:
-    return np.full(len(values), np.nan) if values.count(None) == len(values) else np.array(values, np.float64)
+    return (
+        np.full(len(values), np.nan)
+        if values.count(None) == len(values)
+        else np.fromiter(values, np.float64, len(values))
+    )
 
 
 def _propensities(impressions: list[Impression]) -> Floats:

@@ -2,22 +2,18 @@
 
 import time
 from contextlib import suppress
-from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
 
-from stream_bandit import times
-from stream_bandit.arrays import Ints, run_starts
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.assignment import SourceAssignment
+from stream_bandit.consumer.envelopes import Envelopes, read_envelopes, split_runs
 from stream_bandit.consumer.labelling import Labeller
-from stream_bandit.consumer.packing import Envelopes, pack, shuffle
+from stream_bandit.consumer.packing import pack, shuffle
 from stream_bandit.consumer.sources import Source, check_topics
 from stream_bandit.errors import BanditError
 from stream_bandit.events.decoding import make_decoder
-from stream_bandit.events.timing import arrivals_of
 from stream_bandit.join import batch
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.rows import Rows, concatenate
@@ -98,7 +94,7 @@ class Router:
 
     def _keep(self, fetched: Fetched) -> None:
         by_topic: dict[Any, list[Any]] = {}
-        for topic, run in groupby(fetched.messages, Message.topic):
+        for topic, run in split_runs(fetched.messages, [message.topic() for message in fetched.messages]):
             by_topic.setdefault(topic, []).extend(run)
         self._unpacked, self._ends = list(by_topic.items()), fetched.ends
 
@@ -113,23 +109,17 @@ class Router:
 
     def _pack(self, topic: str, messages: list[Any]) -> None:
         """Changes nothing until the last call that can raise has returned."""
-        size = len(messages)
-        partitions = np.fromiter([message.partition() for message in messages], np.int64, size)
-        offsets = np.fromiter([message.offset() for message in messages], np.int64, size)
-        record_times = np.fromiter([message.timestamp()[1] for message in messages], np.int64, size)
-        arrivals = record_times.copy()
-        runs: list[tuple[Partition, int, int]] = []
+        runs: list[tuple[Partition, Envelopes]] = []
         progress: dict[Partition, int] = {}
-        for first, stop in pairwise([*run_starts(partitions).nonzero()[0].tolist(), size]):
-            at = Partition(topic, int(partitions[first]))
-            known = progress.get(at, self.assignment.sources[at].progress)
-            progress[at] = _time_arrivals(messages[first], messages[stop - 1], arrivals[first:stop], known)
-            runs.append((at, first, stop))
+        for number, run in split_runs(messages, [message.partition() for message in messages]):
+            at = Partition(topic, number)
+            own, progress[at] = read_envelopes(run, progress.get(at, self.assignment.sources[at].progress))
+            runs.append((at, own))
         # A message may name an experiment that is newer than the definitions, unless it is older than they are.
-        if any(offsets[stop - 1] >= self._ends_when_defined.get(at, 0) for at, _, stop in runs):
+        if any(own.offsets[-1] >= self._ends_when_defined.get(at, 0) for at, own in runs):
             self._labeller.refresh()
             self._ends_when_defined = {at: source.end for at, source in self.assignment.sources.items()}
-        envelopes = Envelopes(offsets, np.where(record_times > 0, record_times, arrivals), arrivals)
+        envelopes = Envelopes._make(map(np.concatenate, zip(*(own for _, own in runs), strict=True)))
         values = [message.value() for message in messages]
         packed = pack(values, envelopes, self._decoders[topic], self._labeller)
 
@@ -138,14 +128,14 @@ class Router:
             self._contexts.append(packed.contexts._replace(place=packed.contexts.place + before))
         self._rows.append(packed.rows)
         self._spreads.append(packed.spread)
-        for at, first, stop in runs:
+        for at, own in runs:
             source = self.assignment.sources[at]
-            source.offset, source.progress = int(offsets[stop - 1]) + 1, progress[at]
-            self._runs.append((at, stop - first))
+            source.offset, source.progress = int(own.offsets[-1]) + 1, progress[at]
+            self._runs.append((at, len(own.offsets)))
         stream = self._installation.streams[topic].name
         for place, reason in packed.reasons.items():
-            origin = stream, int(partitions[place]), int(offsets[place])
-            timing = int(envelopes.record_times[place]), int(arrivals[place])
+            origin = stream, messages[place].partition(), messages[place].offset()
+            timing = int(envelopes.record_times[place]), int(envelopes.arrivals[place])
             self._letters.append(DeadLetter(reason, topic, *origin, *timing, values[place]))
 
     def _send(self) -> None:
@@ -194,11 +184,3 @@ class Router:
         sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle
         self._topics = self._cluster.topics([*sources, shuffle_topic])
         check_topics(self._installation, sources, shuffle_topic, self._topics)
-
-
-def _time_arrivals(first: Any, last: Any, run: Ints, progress: int) -> int:
-    """Turns the record times of one partition's consecutive messages into arrivals, and returns its progress."""
-    if first.timestamp()[0] == last.timestamp()[0] == TIMESTAMP_LOG_APPEND_TIME:
-        return max(progress, int(run[-1]))
-    run[:], progress = arrivals_of(run, progress, times.now())
-    return progress

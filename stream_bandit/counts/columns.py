@@ -37,7 +37,8 @@ def outcome_column(outcome: str) -> str:
 
 def of_impressions(times: Ints, propensities: Floats) -> dict[str, Floats]:
     """A missing propensity is NaN, here and below."""
-    columns = {IMPRESSIONS: np.ones(len(times)), TIME_OF_DAY: (times % DAY).astype(np.float64)}
+    # NumPy divides by a constant far sooner than it takes a remainder.
+    columns = {IMPRESSIONS: np.ones(len(times)), TIME_OF_DAY: (times - times // DAY * DAY).astype(np.float64)}
     if (logged := propensities > 0).any():
         weights = _weights(propensities)
         columns |= {LOGGED: logged.astype(np.float64), WEIGHT: weights, WEIGHT_SQUARED: weights * weights}

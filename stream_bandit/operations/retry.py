@@ -15,8 +15,9 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Ints, isin_sorted
+from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
-from stream_bandit.consumer.packing import Envelopes, hash_ids, pack
+from stream_bandit.consumer.packing import hash_ids, pack
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join import batch
 from stream_bandit.join.contexts import Contexts
