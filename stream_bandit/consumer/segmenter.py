@@ -19,6 +19,9 @@ _PLAIN_TYPES = {str, int, type(None)}
 class Segmenter:
     """For all experiments with one `segment_by`. `find` gives the label for a label and a segment."""
 
+    _pairs: Ints
+    _labels: Ints
+
     def __init__(self, experiment: Experiment, find: Callable[[int, str], int]) -> None:
         self._experiment = experiment
         self._find = find
@@ -60,5 +63,5 @@ class Segmenter:
     def _forget(self) -> None:
         self._numbers = Memo(self._number)
         self._segments: list[str] = []
-        self._pairs: Ints = np.empty(0, np.int64)
-        self._labels: Ints = np.empty(0, np.int64)
+        self._pairs = np.empty(0, np.int64)
+        self._labels = np.empty(0, np.int64)
