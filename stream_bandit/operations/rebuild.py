@@ -79,6 +79,7 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         if since
         else "Kafka still has every event",
         "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units",
+        "not recovered: which logs were replayed, so replaying one of them again would count it twice",
     ]
 
 
