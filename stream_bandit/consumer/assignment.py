@@ -12,7 +12,7 @@ from stream_bandit.consumer.sources import (
     Source,
     check_topics,
     coverage_of,
-    describe_missing,
+    offset_lost,
 )
 from stream_bandit.kafka.cluster import Cluster, OffsetQuery, Partition, Topic, partitions_of
 from stream_bandit.kafka.membership import Membership
@@ -145,7 +145,10 @@ class SourceAssignment:
         self._reader.open({at: offset})
 
     def _drop(self, *partitions: Partition) -> None:
-        self._reader.drop(*(at for at in partitions if not self.sources.pop(at).is_paused))
+        # A paused partition is not being read.
+        self._reader.drop(*(at for at in partitions if not self.sources[at].is_paused))
+        for at in partitions:
+            del self.sources[at]
 
     def _close_gaps(self) -> None:
         now = time.monotonic()
@@ -176,5 +179,4 @@ class SourceAssignment:
     def _explain(self, at: Partition) -> DataLost:
         sources, shuffle = self._settings.source_topics, self._settings.topic.shuffle
         check_topics(self._installation, sources, shuffle, self._cluster.topics([*sources, shuffle]))
-        beginning, end = self._cluster.beginnings([at])[at], self._cluster.ends([at])[at]
-        return DataLost(describe_missing(at, self.sources[at].offset, beginning, end))
+        return offset_lost(self._cluster, at, self.sources[at].offset)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stream_bandit.consumer import metrics
-from stream_bandit.consumer.sources import DataLost, describe_missing
+from stream_bandit.consumer.sources import offset_lost
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
 from stream_bandit.join.labels import Labels
@@ -105,11 +105,8 @@ class Joiner:
             try:
                 messages, _, is_full = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
             except OffsetGone as gone:
-                at = gone.partition
-                beginning, end = self._cluster.beginnings([at])[at], self._cluster.ends([at])[at]
-                raise DataLost(
-                    describe_missing(at, self.owned[at.number].join.next_offset, beginning, end)
-                ) from None
+                wanted = self.owned[gone.partition.number].join.next_offset
+                raise offset_lost(self._cluster, gone.partition, wanted) from None
             for message in messages:
                 size += len(message)
                 self.owned[message.partition()].join.add(message.offset(), self._decode(message))

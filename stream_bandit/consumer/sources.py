@@ -8,7 +8,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.join.batch import Span
 from stream_bandit.join.partition import JoinState
 from stream_bandit.join.position import Cursor
-from stream_bandit.kafka.cluster import Partition, Topic
+from stream_bandit.kafka.cluster import Cluster, Partition, Topic
 from stream_bandit.store.installation import Installation, Stream
 
 
@@ -81,3 +81,7 @@ def describe_missing(at: Partition, wanted: int, beginning: int, end: int) -> st
     if wanted > end:
         return f"{at} was cut back to offset {end} after it had been read to {wanted}"
     return f"{at} has lost offsets {wanted} to {beginning - 1}, which were still needed"
+
+
+def offset_lost(cluster: Cluster, at: Partition, wanted: int) -> DataLost:
+    return DataLost(describe_missing(at, wanted, cluster.beginnings([at])[at], cluster.ends([at])[at]))
