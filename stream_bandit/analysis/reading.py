@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from stream_bandit import times
+from stream_bandit.analysis.report import Report, build_report
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import StoredExperiment
@@ -36,3 +38,7 @@ def read_results(store: Store, stored: StoredExperiment) -> Results:
     if stored.definition.is_contextual and previous and previous.weights:
         return Results(stored, counts, previous)
     return Results(stored, counts, fit(stored.definition, counts, counts.folded_at, previous))
+
+
+def read_report(store: Store, name: str) -> Report:
+    return build_report(*read_results(store, find_experiment(store, name)), times.now())
