@@ -45,6 +45,7 @@ class TopicNames(BaseModel):
     allocations: Topic | None = None
     dead_letters: Topic | None = None
     shuffle: Topic | None = None
+    replays: Topic | None = None
 
 
 class Topics(NamedTuple):
@@ -54,6 +55,7 @@ class Topics(NamedTuple):
     allocations: str
     dead_letters: str
     shuffle: str
+    replays: str
 
 
 class Settings(BaseSettings):
