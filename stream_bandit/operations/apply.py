@@ -3,15 +3,22 @@
 import random
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from stream_bandit.errors import InvalidInput, Unavailable
-from stream_bandit.experiments.changes import UnknownExperiment as UnknownExperiment
-from stream_bandit.experiments.changes import check_compatible, differences, keep_unmentioned, quoted
+from stream_bandit.experiments.changes import (
+    UnknownExperiment,
+    check_compatible,
+    differences,
+    keep_unmentioned,
+    quoted,
+)
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.store.connection import Store
-from stream_bandit.store.experiments import read_experiment, write_experiments
+from stream_bandit.store.experiments import read_experiment, read_experiments, write_experiments
 from stream_bandit.store.installation import read_installation
+from stream_bandit.store.sweep import sweep
 from stream_bandit.store.versioned import new_version
 
 _ATTEMPTS = 50
@@ -35,6 +42,8 @@ class Change(NamedTuple):
 
     @property
     def differences(self) -> list[str]:
+        if self.action == "unchanged":
+            return []
         return differences(self.before.definition if self.before else None, self.after.definition)
 
 
@@ -52,8 +61,9 @@ def apply_experiments(
     """Creates or updates all of the experiments or none. Those named in `reset` start from no counts."""
     installation = read_installation(store)
 
-    def plan(wanted: Experiment) -> Change:
-        before = _read(store, wanted.name, precondition)
+    def plan(wanted: Experiment, before: StoredExperiment | None) -> Change:
+        if precondition:
+            precondition(before)
         try:
             installation.check_window(wanted.window, grace)
             if before is None:
@@ -68,9 +78,17 @@ def apply_experiments(
             raise type(error)(f"{quoted(wanted.name)}: {error}") from None
 
     def plan_all() -> list[Change]:
-        return [plan(experiment) for experiment in experiments]
+        stored = read_experiments(store, [experiment.name for experiment in experiments])
+        return [plan(experiment, stored.get(experiment.name)) for experiment in experiments]
 
-    return plan_all() if dry_run else _write(store, plan_all)
+    if dry_run:
+        return plan_all()
+    changes = _write(store, plan_all)
+    if retired := [before.generation for before, _ in changes if before and before.definition.name in reset]:
+        # The reset stands whatever happens here, and consumers sweep too.
+        with suppress(Unavailable):
+            sweep(store, installation.shuffle_partitions, retired)
+    return changes
 
 
 def update_experiment(

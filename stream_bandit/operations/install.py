@@ -81,7 +81,10 @@ def install(
 
 
 def prepare_topics(
-    settings: Settings, cluster: Cluster, partitions: int, longest_window: int | None
+    settings: Settings,
+    cluster: Cluster,
+    partitions: int = topics.DEFAULT_PARTITIONS,
+    longest_window: int | None = None,
 ) -> Prepared:
     plans = topics.plan_topics(settings, partitions, longest_window or topics.DEFAULT_LONGEST_WINDOW)
     names = [plan.name for plan in plans]
@@ -95,7 +98,7 @@ def prepare_topics(
     configs = topics.read_configs(settings, cluster, names)
     notes = [f"created topic {plan.name}" for plan in missing] + topics.check_configs(settings, configs)
 
-    shuffle = plans[-1]
+    shuffle = plans[names.index(settings.topic.shuffle)]
     retention = int(configs[shuffle.name].get("retention.ms", -1))
     if longest_window and 0 <= retention < int(shuffle.config["retention.ms"]):
         topics.set_retention(settings, cluster, shuffle)

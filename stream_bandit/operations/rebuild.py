@@ -4,6 +4,7 @@ from contextlib import closing
 
 from stream_bandit.errors import BanditError
 from stream_bandit.join.batch import Header
+from stream_bandit.join.partition import JoinState
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
 from stream_bandit.operations.install import (
@@ -13,58 +14,36 @@ from stream_bandit.operations.install import (
     prepare_topics,
     start_streams,
 )
-from stream_bandit.operations.shuffle_log import ShuffleLog, whole_since
-from stream_bandit.operations.topics import DEFAULT_PARTITIONS
+from stream_bandit.operations.replay_records import recover_records
+from stream_bandit.operations.shuffle_log import ShuffleLog, first_times, whole_since
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import write_experiments
-from stream_bandit.store.installation import Stream, check_server, find_installation
+from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.notes import expect_joined
 from stream_bandit.times import format_time
-
-# Enough of each shuffle partition's end to hear from every consumer.
-_TAIL = 200
 
 
 def rebuild(settings: Settings, start: str | None = None) -> list[str]:
     """Returns what was recovered and what could not be. With `start`, the source topics are read from there."""
     where = parse_start(start)
     with closing(Store(settings)) as store:
-        check_server(store)
-        if find_installation(store):
-            raise BanditError(
-                f"Redis at {store.address} still has namespace {store.namespace!r}: nothing to rebuild"
-            )
         cluster = Cluster(settings)
-        prepared = prepare_topics(settings, cluster, DEFAULT_PARTITIONS, None)
+        _check_wiped(settings, store, cluster)
+        prepared = prepare_topics(settings, cluster)
         sources = {name: prepared.topics[name] for name in settings.source_topics}
         installation = new_installation(settings, prepared)
         installation.streams = start_streams(cluster, sources, "earliest" if where is None else where)
 
-        log = ShuffleLog(settings, cluster, None, installation.shuffle_partitions)
-        tail = {at: max(log.beginnings[at], end - _TAIL) for at, end in log.ends.items()}
-        headers = [(at, read.header) for at, _, read in log.batches(tail) if not read.header.retry]
-        shuffle_since = log.whole_since()
-        partitions = partitions_of(sources)
-        sources_since = whole_since(settings, cluster.beginnings(partitions), cluster.ends(partitions))
-
         # The shuffle topic gives the very counts that were lost, so it is used unless the sources reach further.
-        if headers and where is None and shuffle_since <= sources_since:
-            latest = [header for at, header in headers if at == headers[0][0]][-1]
-            installation.id, installation.shuffle_partitions = latest.installation, latest.shuffle_partitions
-            own = [(at, header) for at, header in headers if header.installation == latest.installation]
-            installation.streams = {
-                name: _as_routed(one, latest, own) for name, one in installation.streams.items()
-            }
-            used = {
-                at: offset for at, offset in log.beginnings.items() if at.number < latest.shuffle_partitions
-            }
-            joins, since, origin = (
-                joins_from(used, begins_anywhere=True),
-                shuffle_since,
-                settings.topic.shuffle,
-            )
+        log = ShuffleLog(settings, cluster, None, installation.shuffle_partitions)
+        partitions = partitions_of(sources)
+        shuffle_since = log.whole_since()
+        sources_since = whole_since(settings, cluster.beginnings(partitions), cluster.ends(partitions))
+        headers = log.last_headers() if where is None and shuffle_since <= sources_since else []
+        if headers:
+            joins, since, origin = _take_up(installation, log, headers), shuffle_since, settings.topic.shuffle
         else:
             joins, since, origin = joins_from(log.ends), sources_since, ", ".join(sources)
 
@@ -72,6 +51,17 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         write_experiments(store, experiments, {})
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
         write_installation(store, installation, None, joins)
+
+        def oldest_arrival() -> int:
+            topic = settings.topic.impressions
+            starts = {
+                Partition(topic, at): offset for at, offset in installation.streams[topic].starts.items()
+            }
+            in_sources = min(first_times(settings, starts, cluster.ends(starts)).values())
+            return min(in_sources, log.oldest_arrival()) if headers else in_sources
+
+        generations = {stored.definition.name: stored.generation for stored in experiments}
+        recover_records(settings, store, generations, not headers, oldest_arrival)
     return [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
         f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
@@ -79,8 +69,32 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         if since
         else "Kafka still has every event",
         "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units",
-        "not recovered: which logs were replayed, so replaying one of them again would count it twice",
     ]
+
+
+def _check_wiped(settings: Settings, store: Store, cluster: Cluster) -> None:
+    check_server(store)
+    if find_installation(store):
+        raise BanditError(
+            f"Redis at {store.address} still has namespace {store.namespace!r}: nothing to rebuild"
+        )
+    if not cluster.topics([settings.topic.shuffle, settings.topic.allocations]):
+        raise BanditError(
+            f"Kafka at {settings.kafka_bootstrap} has no namespace {store.namespace!r} either: check its name, "
+            "or run `stream-bandit init` if it is new"
+        )
+
+
+def _take_up(
+    installation: Installation, log: ShuffleLog, headers: list[tuple[Partition, Header]]
+) -> dict[int, JoinState]:
+    """Makes `installation` the one that wrote the shuffle topic last, and starts its joins from the beginning."""
+    latest = [header for at, header in headers if at == headers[0][0]][-1]
+    installation.id, installation.shuffle_partitions = latest.installation, latest.shuffle_partitions
+    own = [(at, header) for at, header in headers if header.installation == latest.installation]
+    installation.streams = {name: _as_routed(one, latest, own) for name, one in installation.streams.items()}
+    used = {at: offset for at, offset in log.beginnings.items() if at.number < latest.shuffle_partitions}
+    return joins_from(used, begins_anywhere=True)
 
 
 def _as_routed(stream: Stream, latest: Header, headers: list[tuple[Partition, Header]]) -> Stream:

@@ -25,7 +25,7 @@ def resume(settings: Settings, dry_run: bool = False) -> list[str]:
         cluster = Cluster(settings, previous.embedded)
         names = [*settings.source_topics, settings.topic.shuffle]
         if not dry_run and len(cluster.topics(names)) < len(names):
-            prepare_topics(settings, cluster, previous.shuffle_partitions, None)
+            prepare_topics(settings, cluster, previous.shuffle_partitions)
         topics = cluster.topics(names)
         losses = [f"topic {name} was deleted" for name in names if name not in topics]
         states = list(read_states(store).values())

@@ -18,6 +18,8 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.notes import Origin
 
 _OFFSET_BITS = 48
+# So many batches of a partition in a row include one from every consumer.
+_EVERY_CONSUMER = 200
 
 
 class Origins:
@@ -45,16 +47,23 @@ class Origins:
             yield spans[index].stream, spans[index].partition, offset
 
 
+def first_times(
+    settings: Settings, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
+) -> dict[Partition, int]:
+    """The time of each partition's first message from `starts` on; now, where there is none."""
+    # A few messages are asked for, in case the first is a transaction's marker.
+    firsts: dict[Partition, int] = {}
+    for message in scan(settings, starts, {at: min(start + 10, ends[at]) for at, start in starts.items()}):
+        firsts.setdefault(Partition(message.topic(), message.partition()), message.timestamp()[1])
+    return dict.fromkeys(starts, times.now()) | firsts
+
+
 def whole_since(
     settings: Settings, beginnings: Mapping[Partition, int], ends: Mapping[Partition, int]
 ) -> int:
     """The time since which these partitions have lost nothing to retention; 0 if they never have."""
     trimmed = {at: beginning for at, beginning in beginnings.items() if beginning}
-    # A few records are asked for, in case the first is a transaction's marker.
-    firsts: dict[Partition, int] = {}
-    for record in scan(settings, trimmed, {at: min(start + 10, ends[at]) for at, start in trimmed.items()}):
-        firsts.setdefault(Partition(record.topic(), record.partition()), record.timestamp()[1])
-    return max((firsts.get(at, times.now()) for at in trimmed), default=0)
+    return max(first_times(settings, trimmed, ends).values(), default=0)
 
 
 class ShuffleLog:
@@ -73,11 +82,19 @@ class ShuffleLog:
         """Every row that arrived after this time is still in the topic."""
         return whole_since(self._settings, self.beginnings, self.ends)
 
-    def batches(self, starts: Mapping[Partition, int]) -> Iterator[tuple[Partition, int, batch.Batch]]:
-        for record in scan(self._settings, starts, self.ends):
-            read = batch.decode(record.value())
-            if read and self._installation in (None, read.header.installation):
-                yield Partition(record.topic(), record.partition()), record.offset(), read
+    def last_headers(self) -> list[tuple[Partition, batch.Header]]:
+        """Enough to tell how far every consumer had routed."""
+        tail = {at: max(self.beginnings[at], end - _EVERY_CONSUMER) for at, end in self.ends.items()}
+        return [(at, read.header) for at, _, read in self._batches(tail, self.ends) if not read.header.retry]
+
+    def oldest_arrival(self) -> int:
+        """No row in the topic arrived before this time. Route keeps its sources within `grace` of each other."""
+        stops = {at: min(self.beginnings[at] + _EVERY_CONSUMER, end) for at, end in self.ends.items()}
+        oldest = times.now()
+        for _, _, read in self._batches(self.beginnings, stops):
+            progress = min((span.progress for span in read.header.spans if span.progress), default=oldest)
+            oldest = min(oldest, int(read.rows.arrival.min(initial=progress)) - read.header.grace)
+        return oldest
 
     def rows_of(
         self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins
@@ -93,7 +110,7 @@ class ShuffleLog:
         recovered: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
         contexts = []
         positions = {at: Position() for at in self.ends}
-        for at, offset, read in self.batches(starts):
+        for at, offset, read in self._batches(starts, self.ends):
             rows = read.rows._replace(serial=origins.of_rows(read))
             matching = isin_sorted(rows.key, keys) | isin_sorted(rows.serial, wanted)
             if read.header.retry:
@@ -107,6 +124,14 @@ class ShuffleLog:
             at: concatenate([_first_of_each(concatenate(routed[at])), *recovered[at]]) for at in self.ends
         }
         return taken, Contexts.merged(contexts)
+
+    def _batches(
+        self, starts: Mapping[Partition, int], stops: Mapping[Partition, int]
+    ) -> Iterator[tuple[Partition, int, batch.Batch]]:
+        for record in scan(self._settings, starts, stops):
+            read = batch.decode(record.value())
+            if read and self._installation in (None, read.header.installation):
+                yield Partition(record.topic(), record.partition()), record.offset(), read
 
 
 def _first_of_each(rows: Rows) -> Rows:

@@ -39,19 +39,12 @@ def plan_topics(settings: Settings, partitions: int, longest_window: int) -> lis
     retention = -(-(longest_window + settings.grace + RETENTION_MARGIN) // DAY) * DAY
     kept = {"cleanup.policy": "delete", "retention.ms": str(retention), "retention.bytes": "-1"}
     internal = stamped | kept | {"max.message.bytes": str(_MESSAGE_BYTES)}
+    compacted = {"cleanup.policy": "compact", "segment.ms": str(HOUR), "segment.bytes": str(64 << 20)}
     return [
         *(TopicPlan(name, partitions, stamped) for name in settings.source_topics),
         TopicPlan(topic.decisions, partitions, stamped),
-        TopicPlan(
-            topic.allocations,
-            1,
-            {
-                "cleanup.policy": "compact",
-                "segment.ms": str(HOUR),
-                "segment.bytes": str(64 << 20),
-                "max.message.bytes": str(8 << 20),
-            },
-        ),
+        TopicPlan(topic.allocations, 1, compacted | {"max.message.bytes": str(8 << 20)}),
+        TopicPlan(topic.replays, 1, compacted | stamped),
         TopicPlan(topic.dead_letters, 1, internal),
         TopicPlan(topic.shuffle, partitions, internal),
     ]
@@ -123,6 +116,8 @@ def check_configs(settings: Settings, configs: dict[str, dict[str, Any]]) -> lis
         warnings.append(
             f"topic {topic.shuffle} has a retention.bytes, which may drop rows that a restore needs"
         )
-    if "compact" not in configs[topic.allocations].get("cleanup.policy", ""):
-        warnings.append(f"topic {topic.allocations} should have cleanup.policy=compact")
-    return warnings
+    return warnings + [
+        f"topic {name} should have cleanup.policy=compact"
+        for name in (topic.allocations, topic.replays)
+        if configs[name].get("cleanup.policy") != "compact"
+    ]

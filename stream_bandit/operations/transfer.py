@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,9 +14,11 @@ from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
-from stream_bandit.store.experiments import read_experiment, watch_experiments, write_experiments
+from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.ledger import append_delta, read_shard
+from stream_bandit.store.replays import Replay, read_replays, restore_replays
+from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
 
 FORMAT = 1
@@ -39,6 +41,14 @@ class _Exported(msgspec.Struct):
     columns: dict[str, _Column]
     # A contextual experiment's sums of products, as they are stored.
     contexts: bytes | None = None
+    # The logs that are in these counts already.
+    replays: list[Replay] = []
+
+
+class _Imported(NamedTuple):
+    stored: StoredExperiment
+    counts: Counts
+    replays: list[Replay]
 
 
 class _Versioned(msgspec.Struct):
@@ -53,18 +63,22 @@ def export_experiments(settings: Settings, path: Path) -> int:
     """Returns how many were written."""
     with closing(Store(settings)) as store:
         shards = read_installation(store).shuffle_partitions
-        experiments = watch_experiments(store)
-        experiments.refresh()
+        experiments = read_experiments(store).values()
+        replays = {stored.generation: read_replays(store, stored.generation) for stored in experiments}
         tables = {
             name: one for shard in range(shards) for name, one in read_shard(store, shard, shards).items()
         }
     exported = []
-    for _, stored in sorted(experiments.current.items()):
+    for stored in experiments:
         counts = tables.get(stored.generation, Counts())
         columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
         definition = stored.definition.model_dump(mode="json", exclude_none=True)
         contexts = counts.contexts.encode() if counts.contexts else None
-        exported.append(_Exported(definition, stored.archived, counts.cells, columns, contexts))
+        exported.append(
+            _Exported(
+                definition, stored.archived, counts.cells, columns, contexts, replays[stored.generation]
+            )
+        )
     try:
         path.write_bytes(msgspec.json.encode(_File(FORMAT, exported)))
     except OSError as error:
@@ -77,22 +91,24 @@ def import_experiments(settings: Settings, path: Path) -> int:
     read = _read(path)
     with closing(Store(settings)) as store:
         installation = read_installation(store)
-        names = [stored.definition.name for stored, _ in read]
-        if taken := [name for name in names if read_experiment(store, name)]:
+        names = [one.stored.definition.name for one in read]
+        if taken := read_experiments(store, names):
             raise BanditError(
                 f"nothing was imported: this namespace has {', '.join(map(repr, taken))} already"
             )
-        for stored, _ in read:
-            installation.check_window(stored.definition.window, settings.grace)
+        for one in read:
+            installation.check_window(one.stored.definition.window, settings.grace)
         # Counts first: until the definitions follow, nothing can reach them.
-        for stored, counts in read:
-            append_delta(store, {stored.generation: counts})
-        if not write_experiments(store, [stored for stored, _ in read], dict.fromkeys(names, "")):
-            raise BanditError("nothing was imported: one of the experiments was created meanwhile")
+        with spared(store, [one.stored.generation for one in read]):
+            for stored, counts, replays in read:
+                append_delta(store, {stored.generation: counts})
+                restore_replays(store, stored.generation, replays)
+            if not write_experiments(store, [one.stored for one in read], dict.fromkeys(names, "")):
+                raise BanditError("nothing was imported: one of the experiments was created meanwhile")
     return len(read)
 
 
-def _read(path: Path) -> list[tuple[StoredExperiment, Counts]]:
+def _read(path: Path) -> list[_Imported]:
     try:
         text = path.read_text("utf-8-sig")
         if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
@@ -106,7 +122,7 @@ def _read(path: Path) -> list[tuple[StoredExperiment, Counts]]:
         raise InvalidInput(f"{path} cannot be imported: {error}") from None
 
 
-def _restore(exported: _Exported) -> tuple[StoredExperiment, Counts]:
+def _restore(exported: _Exported) -> _Imported:
     definition = Experiment.model_validate(exported.definition)
     counts, cells = Counts(), exported.cells
     if len(set(cells)) < len(cells):
@@ -122,4 +138,4 @@ def _restore(exported: _Exported) -> tuple[StoredExperiment, Counts]:
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )
-    return stored, counts
+    return _Imported(stored, counts, exported.replays)

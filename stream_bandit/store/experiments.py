@@ -1,6 +1,6 @@
 """Experiment definitions in Redis, by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
@@ -18,6 +18,14 @@ def read_experiment(store: Store, name: str) -> StoredExperiment | None:
     """Archived experiments are returned too."""
     blob = _definitions(store).read(name)
     return None if blob is None else _decode(blob)
+
+
+def read_experiments(store: Store, names: Sequence[str] | None = None) -> dict[str, StoredExperiment]:
+    """Those of `names` that exist, or else all; in the order of their names."""
+    key = _definitions(store).values
+    with store.client() as client:
+        blobs = client.hvals(key) if names is None else client.hmget(key, names) if names else []
+    return dict(sorted((stored.definition.name, stored) for stored in map(_decode, filter(None, blobs))))
 
 
 def write_experiments(store: Store, changed: list[StoredExperiment], expected: Mapping[str, str]) -> bool:

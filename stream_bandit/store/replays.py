@@ -1,5 +1,7 @@
 """How far each log file has been replayed into each experiment."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from stream_bandit.errors import BanditError
@@ -26,6 +28,9 @@ class Replay(msgspec.Struct):
     # Kafka has all of the experiment's rows before this one.
     next_row: int = 0
     unconfirmed: Unconfirmed | None = None
+    # Of two copies, the one with more writes is the newer.
+    writes: int = 0
+    # That of the copy in Redis; empty if there is none.
     version: str = ""
     format: int = FORMAT
 
@@ -34,24 +39,34 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def _replays(store: Store, generation: str) -> VersionedHash:
+def decode_replay(blob: bytes | msgspec.Raw) -> Replay:
+    if (found := msgspec.json.decode(blob, type=_Versioned).format) != FORMAT:
+        raise BanditError(f"a replay's record has format {found}, and this release reads {FORMAT}: upgrade")
+    return msgspec.json.decode(blob, type=Replay)
+
+
+def replays_hash(store: Store, generation: str) -> VersionedHash:
     return VersionedHash(store, f"replays:{generation}")
 
 
 def read_replays(store: Store, generation: str) -> list[Replay]:
     with store.client() as client:
-        blobs = client.hvals(_replays(store, generation).values)
-    for blob in blobs:
-        if (found := msgspec.json.decode(blob, type=_Versioned).format) != FORMAT:
-            raise BanditError(
-                f"a replay's record has format {found}, and this release reads {FORMAT}: upgrade"
-            )
-    return [msgspec.json.decode(blob, type=Replay) for blob in blobs]
+        return list(map(decode_replay, client.hvals(replays_hash(store, generation).values)))
 
 
 def write_replay(store: Store, generation: str, replay: Replay) -> None:
     """Raises BanditError if another run has written the record since this one read or wrote it."""
-    expected, replay.version = replay.version, new_version()
-    entry = {replay.name: (replay.version, msgspec.json.encode(replay))}
-    if not _replays(store, generation).write(entry, {replay.name: expected}):
+    expected = {replay.name: replay.version}
+    replay.version, replay.writes = new_version(), replay.writes + 1
+    if not replays_hash(store, generation).write(_entries([replay]), expected):
         raise BanditError("another replay of this log has taken over; nothing is counted twice")
+
+
+def restore_replays(store: Store, generation: str, replays: list[Replay]) -> None:
+    """Stores records as they are, whatever Redis has."""
+    if replays:
+        replays_hash(store, generation).write(_entries(replays))
+
+
+def _entries(replays: Iterable[Replay]) -> dict[str, tuple[str, bytes]]:
+    return {replay.name: (replay.version, msgspec.json.encode(replay)) for replay in replays}

@@ -2,9 +2,15 @@ import pytest
 
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import IncompatibleChange, parse_experiment, with_arm, with_fields
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.apply import apply_experiments, archive_experiment, update_experiment
 from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.ledger import Checkpoint, read_shard, write_checkpoint
+from stream_bandit.store.posteriors import read_posterior, watch_posteriors, write_posteriors
+from stream_bandit.store.replays import Replay, restore_replays
+from stream_bandit.store.sweep import spared, sweep
 from stream_bandit.store.versioned import VersionedHash
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -93,3 +99,69 @@ def test_a_definition_from_a_newer_release_is_refused_clearly(store):
 def test_applying_before_init_says_what_to_run(deployment):
     with pytest.raises(BanditError, match="stream-bandit init"):
         apply(deployment.store, {"arms": ["a"]})
+
+
+def mentions(store, generation):
+    """The keys that have the generation in their name or among their fields."""
+    with store.client() as client:
+        keys = list(client.scan_iter(store.key("*"), count=10_000))
+        texts = {key: [key, *(client.hkeys(key) if client.type(key) == b"hash" else ())] for key in keys}
+    prefix = store.key("").encode()
+    return {
+        key.removeprefix(prefix).decode().replace(generation, "G")
+        for key, names in texts.items()
+        if any(generation.encode() in name for name in names)
+    }
+
+
+def test_a_reset_leaves_nothing_of_the_old_counts_and_all_of_the_others(deployment):
+    deployment.init(partitions=1)
+    store = deployment.store
+    definitions = [
+        {"name": "segmented", "arms": "auto", "segment_by": ["device"]},
+        {"name": "personal", "arms": ["a"], "features": {"device": "categorical"}},
+        {"name": "archived", "arms": ["a"]},
+    ]
+    segmented, personal, archived = (change.after.generation for change in deployment.apply(definitions))
+    restore_replays(store, segmented, [Replay("log", {})])
+    consumer = deployment.start("consume")
+    shown = {"arm": "a", "context": {"device": "phone"}, "eligible_digest": "x"}
+    names = [one["name"] for one in definitions]
+    deployment.send("impressions", [{"impression_id": name, "experiment": name, **shown} for name in names])
+    deployment.drain()
+    wait_until(lambda: all(read_posterior(store, one) for one in (segmented, personal, archived)))
+    consumer.stop()
+    posteriors = watch_posteriors(store)
+    assert len(posteriors.refresh()) == 3
+    with store.client() as client:
+        last = client.get(store.key("deltas", "last")).decode()
+    counts = read_shard(store, 0, 1)
+    assert write_checkpoint(store, 0, 1, "0-0", Checkpoint(last, counts))
+    assert {"counts:0", "posteriors", "names:G:arms", "names:G:segments", "replays:G"} < mentions(
+        store, segmented
+    )
+    assert "names:G:feature-0" in mentions(store, personal)
+    archive_experiment(store, "archived")
+    kept = mentions(store, archived)
+
+    apply(store, *definitions[:2], reset=names[:2])
+    assert (mentions(store, segmented), mentions(store, personal)) == (set(), set())
+    assert mentions(store, archived) == kept
+    assert deployment.report("archived")["impressions"] == 1
+    posteriors.refresh()
+    assert list(posteriors.current) == [archived]
+
+    # A consumer that had not heard of the reset writes again.
+    write_posteriors(store, {segmented: Posterior.empty()})
+    sweep(store, 1)
+    assert mentions(store, segmented) == set()
+
+
+def test_a_sweep_spares_what_is_being_imported(store):
+    apply(store, {"arms": ["a"]})
+    write_posteriors(store, {"imported": Posterior.empty()})
+    with spared(store, ["imported"]):
+        sweep(store, 12)
+        assert read_posterior(store, "imported")
+    sweep(store, 12)
+    assert read_posterior(store, "imported") is None

@@ -7,13 +7,24 @@ from pathlib import Path
 import pytest
 from confluent_kafka import TopicPartition
 
+from stream_bandit import times
+from stream_bandit.counts import columns
 from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
 from stream_bandit.kafka.writer import Writer
 from stream_bandit.logfiles.log import Log
 from stream_bandit.operations import replay as module
+from stream_bandit.operations.apply import apply_experiments
+from stream_bandit.operations.rebuild import rebuild
 from stream_bandit.operations.replay import replay
+from stream_bandit.operations.transfer import export_experiments, import_experiments
+from stream_bandit.store.allocations import allocation_key
+from tests.faults.harness import delete_all_records
+from tests.support import traffic
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
 
 
 class Killed(Exception):
@@ -47,9 +58,9 @@ def die_after(messages, deployment, log, monkeypatch):
     """Kafka gets that many messages, and the run then ends without recording them."""
     send, left = Writer.send, [messages]
 
-    def send_or_die(writer, *arguments):
-        send(writer, *arguments)
-        left[0] -= 1
+    def send_or_die(writer, topic, *arguments, **named):
+        send(writer, topic, *arguments, **named)
+        left[0] -= topic != deployment.settings.topic.replays
         if not left[0]:
             writer.flush()
             raise Killed
@@ -112,6 +123,86 @@ def test_the_earlier_of_two_runs_gives_way(deployment, log):
             on_progress=lambda *_: replay(deployment.settings, log, "banner"),
         )
     assert len(held(deployment, "impressions")) == 250
+
+
+def delete_keys(deployment, pattern="*"):
+    with deployment.store.client() as client:
+        client.unlink(*client.scan_iter(deployment.store.key(pattern), count=10_000))
+
+
+def count_and_publish(deployment):
+    consumer = deployment.start("consume")
+    deployment.drain()
+    with deployment.store.client() as client:
+        wait_until(lambda: client.exists(allocation_key(deployment.store, "banner")))
+    consumer.stop()
+
+
+def test_the_record_outlives_a_redis_that_loses_writes(deployment, log, monkeypatch):
+    die_after(55, deployment, log, monkeypatch)
+    with deployment.store.client() as client:
+        older = {key: client.dump(key) for key in client.scan_iter(deployment.store.key("replays:*"))}
+        die_after(150, deployment, log, monkeypatch)
+        for key, contents in older.items():
+            client.restore(key, 0, contents, replace=True)
+    assert replay(deployment.settings, log, "banner").sent_before == 175
+    delete_keys(deployment, "replays:*")
+    assert replay(deployment.settings, log, "banner").impressions == 0
+    assert len(held(deployment, "impressions")) == 250
+
+    reset = [parse_experiment({"name": "banner", "arms": ["a", "b"]})]
+    apply_experiments(deployment.store, reset, 0, reset=["banner"])
+    assert replay(deployment.settings, log, "banner").impressions == 250
+
+
+def test_the_record_goes_with_the_counts_through_rebuild_export_and_import(
+    deployment, log, servers, tmp_path
+):
+    settings = deployment.settings
+    replay(settings, log, "banner")
+    count_and_publish(deployment)
+    delete_all_records(deployment, settings.topic.impressions)
+    delete_keys(deployment)
+    assert f"in {settings.topic.shuffle} again" in rebuild(settings)[1]
+    count_and_publish(deployment)
+    export_experiments(settings, tmp_path / "export.json")
+    with Deployment(*servers, tmp_path) as other:
+        other.init(partitions=1)
+        import_experiments(other.settings, tmp_path / "export.json")
+        for one in (deployment, other):
+            assert replay(one.settings, log, "banner").impressions == 0
+            assert sum(traffic.counted(one, columns.IMPRESSIONS).values()) == 250
+
+
+@pytest.mark.parametrize(("start", "sent"), [("earliest", 0), ("latest", 250)])
+def test_a_rebuild_from_the_sources_keeps_the_record_if_it_keeps_the_events(deployment, log, start, sent):
+    """No consumer has published the experiment, so it comes back as a new generation."""
+    replay(deployment.settings, log, "banner")
+    delete_keys(deployment)
+    rebuild(deployment.settings, start)
+    deployment.apply([{"name": "banner", "arms": ["a", "b"]}])
+    assert replay(deployment.settings, log, "banner").impressions == sent
+
+
+def test_a_log_that_has_left_the_shuffle_topic_too_may_be_replayed_after_a_rebuild(deployment, log):
+    deployment.configure(grace="1ms")
+    settings = deployment.settings
+    replay(settings, log, "banner")
+    replayed_at = times.now()
+    consumer = deployment.start("consume")
+    wait_until(lambda: deployment.status()["progress"] > replayed_at + 10)
+    for topic in (settings.topic.shuffle, settings.topic.impressions, settings.topic.clicks):
+        delete_all_records(deployment, topic)
+        # So that the shuffle topic reaches further back than the sources.
+        deployment.send(
+            "impressions",
+            [{"impression_id": f"{topic}{n}", "experiment": "other", "arm": "a"} for n in range(200)],
+        )
+        deployment.drain()
+    consumer.stop()
+    delete_keys(deployment)
+    assert f"in {settings.topic.shuffle} again" in rebuild(settings)[1]
+    assert replay(settings, log, "banner").impressions == 250
 
 
 def test_nothing_is_sent_unless_all_can_be(deployment, log):

@@ -1,0 +1,40 @@
+"""Reads a compacted topic as a table."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+
+from stream_bandit.errors import BanditError, Unavailable
+from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_errors, make_consumer
+from stream_bandit.settings import Settings
+
+
+class Entry(NamedTuple):
+    written_at: int
+    value: bytes
+
+
+def read_compacted(settings: Settings, topic: str) -> list[Entry]:
+    """The newest entry of each key that is not deleted. Blocks until the whole topic is read."""
+    # The broker holds the fetch that finds the end for as long as it may wait.
+    forced = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 5}
+    newest: dict[bytes | None, Entry] = {}
+    with kafka_errors(settings), closing(make_consumer(settings, "reader", forced)) as consumer:
+        unread = set(consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions)
+        if not unread:
+            raise BanditError(f"the topic {topic} does not exist; run `stream-bandit init`")
+        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
+        while unread:
+            if (message := consumer.poll(2 * TIMEOUT_SECONDS)) is None:
+                raise Unavailable(f"Kafka at {settings.kafka_bootstrap} did not deliver {topic}")
+            if (error := message.error()) is None:
+                entry = Entry(message.timestamp()[1], message.value() or b"")
+                # Added partitions move a key, so time decides and not the order of reading.
+                if entry.written_at >= newest.get(message.key(), entry).written_at:
+                    newest[message.key()] = entry
+            elif error.code() == KafkaError._PARTITION_EOF:
+                unread -= {message.partition()}
+            else:
+                raise describe_error(settings, error)
+    return [entry for entry in newest.values() if entry.value]

@@ -1,0 +1,94 @@
+"""The records of replayed logs, kept twice.
+
+Redis's copy decides between two runs of one log. Kafka's outlives a Redis that is wiped or loses writes, as the
+replayed events do.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+
+import msgspec
+from msgspec.structs import replace
+
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.kafka.compacted import read_compacted
+from stream_bandit.kafka.writer import Writer
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+from stream_bandit.store.replays import Replay, decode_replay, read_replays, restore_replays, write_replay
+from stream_bandit.times import MINUTE
+
+# A chunk reaches Kafka within this time of its record, or not at all.
+CHUNK_SPAN = 10 * MINUTE
+
+
+class _Published(msgspec.Struct):
+    experiment: str
+    # Empty after a rebuild that counts the events for whichever experiment next takes the name.
+    generation: str
+    replay: msgspec.Raw
+
+
+def read_records(
+    settings: Settings, store: Store, experiments: Mapping[str, StoredExperiment]
+) -> dict[str, list[Replay]]:
+    """By experiment, the newer copy of each record."""
+    known = {
+        name: {one.name: one for one in read_replays(store, stored.generation)}
+        for name, stored in experiments.items()
+    }
+    for _, published, replay in _read_published(settings):
+        stored = experiments.get(published.experiment)
+        if stored and published.generation in (stored.generation, ""):
+            in_redis = known[published.experiment].get(replay.name)
+            if in_redis is None or in_redis.writes < replay.writes:
+                version = in_redis.version if in_redis else ""
+                known[published.experiment][replay.name] = replace(replay, version=version)
+    return {name: list(records.values()) for name, records in known.items()}
+
+
+def write_record(
+    settings: Settings, store: Store, writer: Writer, stored: StoredExperiment, replay: Replay
+) -> None:
+    """Kafka has its copy once `writer` is flushed. Raises BanditError if another run has taken over."""
+    write_replay(store, stored.generation, replay)
+    _publish(settings, writer, stored.definition.name, stored.generation, replay)
+
+
+def recover_records(
+    settings: Settings,
+    store: Store,
+    generations: Mapping[str, str],
+    by_name: bool,
+    oldest_arrival: Callable[[], int],
+) -> None:
+    """After a rebuild, keeps the records of the logs whose events will be counted again, and forgets the rest.
+
+    With `by_name`, events go to the experiment that has their name now, whichever generation first counted them.
+    """
+    if not (found := _read_published(settings)):
+        return
+    oldest = oldest_arrival()
+    with closing(Writer(settings)) as writer:
+        for written_at, published, replay in found:
+            name, generation = published.experiment, generations.get(published.experiment, "")
+            if written_at + CHUNK_SPAN * bool(replay.unconfirmed) < oldest:
+                writer.send(settings.topic.replays, None, key=replay.name.encode())
+                continue
+            if by_name and generation != published.generation:
+                _publish(settings, writer, name, generation, replay)
+            if generation and (by_name or published.generation in (generation, "")):
+                restore_replays(store, generation, [replay])
+        writer.flush()
+
+
+def _publish(settings: Settings, writer: Writer, experiment: str, generation: str, replay: Replay) -> None:
+    published = _Published(experiment, generation, msgspec.Raw(msgspec.json.encode(replay)))
+    writer.send(settings.topic.replays, msgspec.json.encode(published), key=replay.name.encode())
+
+
+def _read_published(settings: Settings) -> list[tuple[int, _Published, Replay]]:
+    """With the time at which each was written."""
+    entries = read_compacted(settings, settings.topic.replays)
+    found = [(written_at, msgspec.json.decode(value, type=_Published)) for written_at, value in entries]
+    return [(written_at, published, decode_replay(published.replay)) for written_at, published in found]
