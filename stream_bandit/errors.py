@@ -6,6 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+# pydantic words these for Python programmers, and the reader has written YAML or JSON.
+_PLAINER = {
+    "extra_forbidden": "unknown field",
+    "tuple_type": "expected a list, such as [a, b]",
+    "dict_type": "expected `name: value` pairs",
+    "model_type": "expected `name: value` pairs",
+}
+
 
 class BanditError(Exception):
     """The work could not be done. Commands exit with status 1."""
@@ -27,7 +35,10 @@ def field_path(location: Iterable[str | int]) -> str:
 def describe_invalid(error: "ValidationError") -> str:
     """One line that names each wrong field. Values are left out, since they may be secrets."""
     problems = (
-        (field_path(problem["loc"]), problem["msg"].removeprefix("Value error, "))
+        (
+            field_path(problem["loc"]),
+            _PLAINER.get(problem["type"], problem["msg"]).removeprefix("Value error, "),
+        )
         for problem in error.errors()
     )
     return "; ".join(f"{field}: {message}" if field else message for field, message in problems)

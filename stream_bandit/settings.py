@@ -2,10 +2,12 @@
 
 import os
 import re
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import msgspec
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -17,8 +19,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
-from pydantic_settings import InitSettingsSource as _Given
 
 from stream_bandit.errors import InvalidInput, describe_invalid
 from stream_bandit.events.mapping import EventMapping, Topic
@@ -26,14 +26,25 @@ from stream_bandit.times import DAY, MINUTE, Duration
 from stream_bandit.yaml_files import read_yaml
 
 ENV_PREFIX = "STREAM_BANDIT_"
-_KAFKA_PREFIX = f"{ENV_PREFIX}KAFKA_"
+# In a variable, these are JSON.
+_NESTED = ("kafka", "topics", "impressions", "clicks")
+# A password such as 1.10, or a namespace such as 2027, is what was typed.
+_TEXT = (
+    "namespace",
+    "kafka.*",
+    "topics.*",
+    "impressions.topics",
+    "clicks.topics",
+    "decide_keys",
+    "manage_keys",
+)
 
 
 def _split_commas(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-_Keys = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_commas)]
+_Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_commas)]
 
 
 class TopicNames(BaseModel):
@@ -58,14 +69,14 @@ class Topics(NamedTuple):
     replays: str
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, extra="forbid", validate_default=False)
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
     kafka_bootstrap: str = Field("localhost:9092", min_length=1)
     kafka: dict[str, str | bool | int | float] = Field({}, repr=False)
     oauth_provider: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
     redis_url: SecretStr = SecretStr("redis://localhost:6379")
-    namespace: str = Field("bandit", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    namespace: str = "bandit"
     topics: TopicNames = TopicNames()
 
     impressions: EventMapping = EventMapping()
@@ -76,10 +87,24 @@ class Settings(BaseSettings):
 
     decide_keys: _Keys = ()
     manage_keys: _Keys = ()
-    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
+    allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     publish_decisions: bool = True
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("kafka")
+    @classmethod
+    def _check_no_brokers(cls, properties: dict[str, Any]) -> dict[str, Any]:
+        if "bootstrap.servers" in properties:
+            raise ValueError(f"name the brokers in kafka_bootstrap or {ENV_PREFIX}KAFKA_BOOTSTRAP")
+        return properties
+
+    @field_validator("namespace")
+    @classmethod
+    def _check_namespace(cls, namespace: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", namespace):
+            raise ValueError("expected 1 to 100 of A-Z, a-z and 0-9, with . _ and - after the first")
+        return namespace
 
     @field_validator("redis_url")
     @classmethod
@@ -130,39 +155,47 @@ class Settings(BaseSettings):
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given. Raises InvalidInput, naming the setting."""
-    if config is None and (named := os.environ.get(f"{ENV_PREFIX}CONFIG")):
-        config = Path(named)
-    from_file = (read_yaml(config) if config else None) or {}
-    if not isinstance(from_file, dict):
-        raise InvalidInput(f"{config}: expected `setting: value` lines")
-    kafka_variables = {
-        name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value
-        for name, value in os.environ.items()
-        if name.startswith(_KAFKA_PREFIX) and name != f"{_KAFKA_PREFIX}BOOTSTRAP"
-    }
-
-    class Layered(Settings):
-        @classmethod
-        def settings_customise_sources(
-            cls,
-            settings_cls: type[BaseSettings],
-            init_settings: PydanticBaseSettingsSource,
-            env_settings: PydanticBaseSettingsSource,
-            dotenv_settings: PydanticBaseSettingsSource,
-            file_secret_settings: PydanticBaseSettingsSource,
-        ) -> tuple[PydanticBaseSettingsSource, ...]:
-            return (
-                init_settings,
-                _Given(cls, {"kafka": kafka_variables}),
-                env_settings,
-                _Given(cls, from_file),
-            )
-
+    variables = _from_variables()
+    named = variables.pop("config", None)
+    values = _from_file(Path(config or named)) if config or named else {}
+    for name, value in variables.items():
+        both_nest = isinstance(value, dict) and isinstance(values.get(name), dict)
+        values[name] = values[name] | value if both_nest else value
+    values |= {name: value for name, value in flags.items() if value is not None}
     try:
-        loaded = Layered(**{name: value for name, value in flags.items() if value is not None})
+        return Settings.model_validate(values)
     except ValidationError as error:
         raise InvalidInput(f"wrong setting: {describe_invalid(error)}") from None
-    except ValueError as error:
-        raise InvalidInput(f"wrong setting: {error}") from None
-    # A local class cannot be pickled for worker processes.
-    return Settings.model_construct(loaded.model_fields_set, **dict(loaded))
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    values = read_yaml(path, as_text=_TEXT) or {}
+    if not isinstance(values, dict):
+        raise InvalidInput(f"{path}: expected `setting: value` lines")
+    for name in values.keys() - Settings.model_fields.keys():
+        meant = "".join(f"; is it {each}?" for each in get_close_matches(name, Settings.model_fields, 1))
+        raise InvalidInput(f"{path}: {name[:40]!r} is not a setting{meant}")
+    return values
+
+
+def _from_variables() -> dict[str, Any]:
+    """Other programs set variables with this prefix too, as Kubernetes does for a Service of this name. So an
+    unknown one is refused only if it looks like a slip."""
+    values: dict[str, Any] = {}
+    known = [*Settings.model_fields, "config"]
+    for variable, value in sorted(os.environ.items()):
+        if not variable.upper().startswith(ENV_PREFIX):
+            continue
+        name = variable[len(ENV_PREFIX) :].lower()
+        if name in _NESTED:
+            try:
+                values[name] = msgspec.json.decode(value, type=dict[str, Any])
+            except msgspec.DecodeError:
+                raise InvalidInput(f"wrong setting: {variable}: expected a JSON object") from None
+        elif name in known:
+            values[name] = value
+        elif name.startswith("kafka_"):
+            values.setdefault("kafka", {})[name.removeprefix("kafka_").replace("_", ".")] = value
+        elif meant := get_close_matches(name, known, 1, cutoff=0.8):
+            raise InvalidInput(f"{variable} is not a setting; is it {ENV_PREFIX}{meant[0].upper()}?")
+    return values

@@ -21,6 +21,16 @@ _SCALARS = {
     "float": rf"-?({_WHOLE}(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }
+_NOT_TEXT = {_TAG + kind for kind in ("bool", "int", "float")}
+# The parser's messages for the commonest slips.
+_PLAINER = {
+    r"found character '\\t'.*": "found a tab; indent with spaces",
+    r"expected <block end>.*": "the indentation does not match the lines above, or a quote ends early",
+    r"expected ',' or '([]}])'.*": r"a comma or a closing \1 is missing, here or on a line above",
+    r"mapping values are not allowed here": "unexpected colon; check the indentation, or quote the text",
+    # An unquoted password that starts with * or ! reads as an alias or a tag, which the message would quote.
+    r"(alias|tag|tag handle) ['\"].*": r"\1; if it is text, quote it",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -31,9 +41,9 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
     """Keys stay text as typed, and so do the values at the dotted paths `as_text` (lists add nothing to a
-    path). Raises InvalidInput, naming the file and line, if it cannot be read."""
+    path, and `a.*` is all under `a`). Raises InvalidInput, naming the file and line, if it cannot be read."""
     try:
-        loader = _Loader(path.read_bytes())
+        loader = _Loader(content := path.read_bytes())
         if (root := loader.get_single_node()) is None:
             return None
         _prepare(root, as_text)
@@ -41,18 +51,26 @@ def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        # An unquoted password that starts with * or ! reads as an alias or a tag, which the message would quote.
-        problem = re.sub(
-            r"(alias|tag|tag handle) ['\"].*", r"\1; if it is text, quote it", error.problem or ""
-        )
-        raise InvalidInput(f"{path}{line}: {problem}") from None
+        raise InvalidInput(f"{path}, {_explain(error, content)}") from None
     except yaml.YAMLError:
         raise InvalidInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise InvalidInput(f"{path}: nested too deeply") from None
     except ValueError as error:
         raise InvalidInput(f"{path}: {error}") from None
+
+
+def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    """The line and the cause."""
+    mark, problem = error.problem_mark, error.problem or ""
+    line = mark.line + 1 if mark else 1
+    # Text copied from a web page has these. The parser trips on one only in a later line.
+    for number, text in enumerate(content.splitlines()[:line], 1):
+        if re.match(rb" *\xc2\xa0|[^#:]*:\xc2\xa0|\s*-\xc2\xa0", text):
+            return f"line {number}: a no-break space stands where YAML needs a plain one"
+    for pattern, plainer in _PLAINER.items():
+        problem = re.sub(pattern, plainer, problem)
+    return f"line {line}: {problem}"
 
 
 def _prepare(root: yaml.Node, as_text: Collection[str]) -> None:
@@ -80,7 +98,7 @@ def _prepare(root: yaml.Node, as_text: Collection[str]) -> None:
                 else:
                     key.tag = _TAG + "str"
                     visit(value, f"{path}.{key.value}" if path else key.value)
-        elif path in as_text and node.tag != _TAG + "null":
+        elif node.tag in _NOT_TEXT and (path in as_text or path.partition(".")[0] + ".*" in as_text):
             node.tag = _TAG + "str"
 
     visit(root, "")

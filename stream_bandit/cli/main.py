@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -29,6 +30,21 @@ app = typer.Typer(
 )
 for module in (local, pipeline, serve, apply, report, exclude, simulate, logfiles, recovery):
     app.add_typer(module.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"stream-bandit {version('stream-bandit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_flags(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

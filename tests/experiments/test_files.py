@@ -88,7 +88,8 @@ def test_files_saved_on_windows(read, encoding):
         ("arms: [a], arms: [b]", "line 1: 'arms' is given twice"),
         ("arms: [a], window: 30", "window: expected a duration with a unit"),
         ("arms: [a], window: 31d", "window: must be .* at most 30d"),
-        ("arms: [a], flor: 0.1", "flor"),
+        ("arms: [a], flor: 0.1", "flor: unknown field"),
+        ("arms: [a], segment_by: device", "segment_by: expected a list"),
         ("arms: [a], floor: 5%", "floor"),
         ("arms: [a], floor: true", "floor"),
         ("arms: [a], holdout: {arm: b, share: 0.1}", "holdout.arm"),
@@ -118,6 +119,21 @@ def test_a_mistake_names_its_field(read, fields, message):
 def test_a_file_of_another_shape_is_refused(read, text):
     with pytest.raises(InvalidInput, match=r"experiments\.yaml"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("\t- name: a", "line 2: found a tab"),
+        ("  - name: a\n   arms: [b]", "line 3: the indentation"),
+        ("  - name: a\n      arms: [b]", "line 3: unexpected colon"),
+        ("  - arms: [b\n    name: a", r"line 3: a comma or a closing \]"),
+        ("  - name:\xa0a\n    arms: [b]", "line 2: a no-break space"),
+    ],
+)
+def test_a_slip_in_the_yaml_is_named_with_its_line(read, lines, message):
+    with pytest.raises(InvalidInput, match=message):
+        read(f"experiments:\n{lines}\n")
 
 
 def test_every_wrong_experiment_is_reported(read):

@@ -30,6 +30,36 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     assert KEY not in repr(settings)
 
 
+def test_text_that_looks_like_a_number_stays_as_typed(load):
+    settings = load("{namespace: 2027, kafka: {sasl.password: 1.10}, decide_keys: [1234567890123456]}")
+    assert (settings.topic.clicks, settings.kafka) == ("2027.clicks", {"sasl.password": "1.10"})
+    assert settings.decide_keys[0].get_secret_value() == "1234567890123456"
+
+
+def test_variables_add_to_the_files_mappings_and_those_of_other_programs_are_ignored(load, monkeypatch):
+    monkeypatch.setenv("STREAM_BANDIT_TOPICS", '{"shuffle": "from-variable"}')
+    for name in ("PORT", "SERVICE_HOST", "REDIS_PORT"):
+        monkeypatch.setenv(f"STREAM_BANDIT_{name}", "1")
+    topic = load("topics: {shuffle: from-file, decisions: kept}").topic
+    assert (topic.shuffle, topic.decisions) == ("from-variable", "kept")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("NAMSPACE", "is it STREAM_BANDIT_NAMESPACE"),
+        ("DECIDE_KEY", "is it STREAM_BANDIT_DECIDE_KEYS"),
+        ("KAFKA_BOOTSTRAP_SERVERS", "name the brokers in"),
+        ("TOPICS", "STREAM_BANDIT_TOPICS: expected a JSON object"),
+    ],
+)
+def test_a_mistaken_variable_is_refused(load, monkeypatch, name, message):
+    monkeypatch.setenv(f"STREAM_BANDIT_{name}", KEY)
+    with pytest.raises(InvalidInput, match=message) as raised:
+        load("")
+    assert KEY not in str(raised.value)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -40,6 +70,9 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
         (f"kafka: {{sasl.password: [{KEY}]}}", "kafka.sasl.password"),
         (f"kafka:\n  sasl.password: *{KEY}", "line 2"),
         (f"kafka:\n  sasl.password: !{KEY}", "line 2"),
+        (f"redis-url: redis://:{KEY}@host", "config.yaml: 'redis-url' is not a setting; is it redis_url"),
+        ("kafka: {bootstrap.servers: broker}", "kafka: name the brokers in kafka_bootstrap"),
+        ("namespace: café", "namespace: expected 1 to 100 of A-Z"),
         ("grace: 30", "grace: expected a duration"),
     ],
 )
