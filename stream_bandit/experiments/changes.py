@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from stream_bandit import limits
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
-from stream_bandit.experiments.definition import Arm, Definition, Experiment
+from stream_bandit.experiments.definition import Arm, Experiment
+from stream_bandit.experiments.fields import Definition
 
 _Model = TypeVar("_Model", bound=Definition)
 

@@ -1,39 +1,19 @@
 """An experiment as its owner writes it, and as it is kept."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 from pydantic_core import to_json
 
 from stream_bandit import limits
-from stream_bandit.times import MINUTE, Duration, Time, format_duration
+from stream_bandit.experiments.checks import check_experiment
+from stream_bandit.experiments.fields import DEFAULT_FLOOR, Definition, Holdout, Name, Period, Prior, Share
+from stream_bandit.times import MINUTE, Duration, Time
 
 DEFAULT_WINDOW = 30 * MINUTE
-DEFAULT_FLOOR = 0.01
-
-
-def _integer_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
-
-
-def _refuse_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), BeforeValidator(_integer_as_text)]
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_boolean)]
-
-
-class Definition(BaseModel):
-    """Immutable. Build a changed one with `model_validate`: `model_copy` would keep cached properties."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Arm(Definition):
@@ -64,27 +44,6 @@ class Arm(Definition):
     def is_live(self, now: int) -> bool:
         started = self.start is None or self.start <= now
         return not self.paused and started and (self.end is None or now < self.end)
-
-
-class Prior(Definition):
-    alpha: float = Field(gt=0)
-    beta: float = Field(gt=0)
-
-
-class Holdout(Definition):
-    arm: Name
-    share: Share
-
-
-class Period(Definition):
-    start: Time
-    end: Time
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.end <= self.start:
-            raise ValueError("end: must be after start")
-        return self
 
 
 class Experiment(Definition):
@@ -120,52 +79,8 @@ class Experiment(Definition):
         return fields
 
     @model_validator(mode="after")
-    def _check_fields(self) -> Self:
-        if not self.arms and not self.auto_arms:
-            raise ValueError("arms: list at least one arm, or use `arms: auto`")
-        for name, times in Counter(arm.name for arm in self.arms).items():
-            if times > 1:
-                raise ValueError(f"arms: {name!r} is listed {times} times")
-        if len(to_json([arm.payload for arm in self.arms])) > limits.ALL_PAYLOADS_BYTES:
-            raise ValueError(f"arms: the payloads must total at most {limits.ALL_PAYLOADS_BYTES} bytes")
-        for field, longest in (("window", limits.WINDOW), ("sticky", limits.STICKY)):
-            if (duration := getattr(self, field)) is not None and not 0 < duration <= longest:
-                raise ValueError(f"{field}: must be above 0 and at most {format_duration(longest)}")
-        if len(set(self.segment_by)) < len(self.segment_by):
-            raise ValueError("segment_by: a field is listed twice")
-        if bool(self.outcomes) != (self.reward == "outcome"):
-            raise ValueError("outcomes: `reward: outcome` needs them, and other rewards take none")
-        return self
-
-    @model_validator(mode="after")
-    def _check_shares(self) -> Self:
-        if self.holdout and not self.auto_arms and self.holdout.arm not in self.arms_by_name:
-            raise ValueError(f"holdout.arm: {self.holdout.arm!r} is not one of the arms")
-        shares = {
-            "min_share": sum(arm.min_share for arm in self.arms),
-            "holdout.share": self.holdout.share if self.holdout else 0.0,
-            # The default floor gives way, so that a fixed 50/50 split needs no `floor: 0`.
-            "floor": 0.0 if self.floor == DEFAULT_FLOOR else self.floor,
-        }
-        if (total := sum(shares.values())) > 1 + 1e-9:
-            fields = ", ".join(field for field, share in shares.items() if share)
-            raise ValueError(f"{fields}: the shares add up to {total:.6g}, which is more than 1")
-        return self
-
-    @model_validator(mode="after")
-    def _check_contextual(self) -> Self:
-        if not self.is_contextual:
-            return self
-        kind = "an experiment with `features`, `model` or arm `attributes`"
-        if self.segment_by:
-            raise ValueError(f"segment_by: {kind} has no segments; declare a categorical feature instead")
-        if self.policy != "thompson":
-            raise ValueError(f"policy: {kind} uses thompson")
-        for field in ("prior", "half_life", "excluded"):
-            if getattr(self, field):
-                raise ValueError(f"{field}: {kind} does not take it")
-        if len(self.arms) > limits.CONTEXTUAL_ARMS:
-            raise ValueError(f"arms: {kind} may list at most {limits.CONTEXTUAL_ARMS}")
+    def _check(self) -> Self:
+        check_experiment(self)
         return self
 
     @property

@@ -1,0 +1,51 @@
+"""The small parts of which definitions are made."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from stream_bandit import limits
+from stream_bandit.times import Time
+
+DEFAULT_FLOOR = 0.01
+
+
+def _integer_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), BeforeValidator(_integer_as_text)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_boolean)]
+
+
+class Definition(BaseModel):
+    """Immutable. Build a changed one with `model_validate`: `model_copy` would keep cached properties."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Prior(Definition):
+    alpha: float = Field(gt=0)
+    beta: float = Field(gt=0)
+
+
+class Holdout(Definition):
+    arm: Name
+    share: Share
+
+
+class Period(Definition):
+    start: Time
+    end: Time
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end: must be after start")
+        return self
