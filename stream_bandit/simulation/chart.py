@@ -16,7 +16,7 @@ class Chart:
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise BanditError("--plot needs matplotlib: pip install 'stream-bandit[plot]'") from None
+            raise BanditError("--plot needs matplotlib: pip install matplotlib") from None
         self._path, self._figure = path, Figure(figsize=(8, 4.5), layout="constrained")
         formats = self._figure.canvas.get_supported_filetypes()
         if path.suffix[1:].lower() not in formats:

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from stream_bandit.cli.main import app
 from stream_bandit.errors import InvalidInput
 from stream_bandit.local.process import STREAM_BANDIT
-from stream_bandit.simulation.files import read_rates, read_world
+from stream_bandit.simulation.files import read_world
 from stream_bandit.simulation.learners import POLICIES
+from stream_bandit.simulation.rates_file import read_rates
 from stream_bandit.simulation.scenarios import SCENARIOS
 from tests.support.documents import DOCS, code_blocks
 
@@ -99,7 +100,14 @@ def test_a_wrong_scenario_names_the_field(folder, text, message):
 
 @pytest.mark.parametrize(
     "text",
-    ["a,b\n0.02,\n0.5,1e-3\n", '\ufeff"a", b\r\n\r\n2%, \r\n .5 ,"0.001"', ",\na,b\r0.02,\r50%,0.1%\r\r"],
+    [
+        "a,b\n0.02,\n0.5,1e-3\n",
+        '\ufeff"a", b\r\n\r\n2%, \r\n .5 ,"0.001"',
+        ",\na,b\r0.02,\r50%,0.1%\r\r",
+        "a;b\n0,02;\n0,5;0,1%\n",
+        "a\tb\n0.02\t\n0.5\t0.001\n",
+        "a,b,\n0.02,,\n0.5,0.001,\n,,\n,,\n",
+    ],
 )
 def test_rates_as_people_and_spreadsheets_write_them(tmp_path, text):
     (tmp_path / "rates.csv").write_bytes(text.encode())
@@ -115,7 +123,7 @@ def test_rates_as_people_and_spreadsheets_write_them(tmp_path, text):
         (b"a,b\n0.1,2\n", "line 2: '2' for 'b' is not a rate"),
         (b"a,b\n0.1,nan\n", "line 2: 'nan' for 'b'"),
         (b"a,b\n0.1\n", "line 2: has 1 fields"),
-        (b"a;b\n0,1;0,2\n", "line 2: .* commas between fields"),
+        (b"a,b\n0,1,0,2\n", "line 2: has 4 fields"),
         (b"a,a\n0.1,0.2\n", "line 1: 'a' is named 2 times"),
         (b",a\n0,0.2\n", "line 1: column 1 needs a name"),
         (b"0.1,0.2\n0.1,0.2\n", "line 1: these are rates"),
