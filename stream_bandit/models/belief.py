@@ -1,7 +1,7 @@
 """What is believed about some arms' reward per impression, in one segment."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,10 +19,16 @@ class Estimates(NamedTuple):
     low: Floats
     high: Floats
 
+    @classmethod
+    def around(cls, mean: Floats, low: Floats, high: Floats) -> Self:
+        """A very weak prior has so long a tail that its mean lies beyond its quantiles. The interval takes it in."""
+        return cls(mean, np.minimum(low, mean), np.maximum(high, mean))
+
 
 def sampled_estimates(mean: Floats, draw: Callable[[int, np.random.Generator], Floats]) -> Estimates:
     """For where there are no closed-form quantiles. The seed is fixed so that a report is repeatable."""
-    return Estimates(mean, *np.quantile(draw(_INTERVAL_DRAWS, np.random.default_rng(0)), [0.025, 0.975], 0))
+    draws = draw(_INTERVAL_DRAWS, np.random.default_rng(0))
+    return Estimates.around(mean, *np.quantile(draws, [0.025, 0.975], 0))
 
 
 def arm_values(experiment: Experiment, arms: Sequence[str]) -> Floats:
@@ -57,4 +63,4 @@ class Belief:
             return sampled_estimates(self.mean(), self.draw)
         quantile = self.reward.rate.quantile
         low, high = (quantile(self.alpha, self.beta, share) * self.values for share in (0.025, 0.975))
-        return Estimates(self.mean(), low, high)
+        return Estimates.around(self.mean(), low, high)

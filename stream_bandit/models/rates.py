@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy import special
+import scipy  # Loads `special` on first use, which commands that never fit are spared.
 
 from stream_bandit.arrays import Floats
 
@@ -63,19 +63,20 @@ class BetaBinomial(Rate):
         return alpha + beta
 
     def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
-        return np.asarray(special.betaincinv(alpha, beta, share))
+        return np.asarray(scipy.special.betaincinv(alpha, beta, share))
 
     def draw(self, alpha: Floats, beta: Floats, rows: int, rng: np.random.Generator) -> Floats:
         return rng.beta(alpha, beta, (rows, len(alpha)))
 
     def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
-        return np.asarray(special.gammaln(alpha) + special.gammaln(beta) - special.gammaln(alpha + beta))
+        gammaln = scipy.special.gammaln
+        return np.asarray(gammaln(alpha) + gammaln(beta) - gammaln(alpha + beta))
 
     def dispersion(self, mean: Floats) -> Floats:
         return np.maximum(1 - mean, 1e-12)
 
     def from_natural(self, natural: Floats) -> Floats:
-        return np.asarray(special.expit(natural))
+        return np.asarray(scipy.special.expit(natural))
 
 
 class GammaPoisson(Rate):
@@ -90,13 +91,13 @@ class GammaPoisson(Rate):
         return beta
 
     def quantile(self, alpha: Floats, beta: Floats, share: float) -> Floats:
-        return np.asarray(special.gammaincinv(alpha, share) / beta)
+        return np.asarray(scipy.special.gammaincinv(alpha, share) / beta)
 
     def draw(self, alpha: Floats, beta: Floats, rows: int, rng: np.random.Generator) -> Floats:
         return rng.standard_gamma(alpha, (rows, len(alpha))) / beta
 
     def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
-        return np.asarray(special.gammaln(alpha) - alpha * np.log(beta))
+        return np.asarray(scipy.special.gammaln(alpha) - alpha * np.log(beta))
 
     def dispersion(self, mean: Floats) -> Floats:
         return np.ones_like(mean)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.models.rewards import REWARDS
 from stream_bandit.times import HOUR, MINUTE
 from tests.models.counting import experiment, fitted, means, seen, traffic
@@ -127,3 +128,9 @@ def test_every_reward_allows_for_delay(reward):
     ]
     young = [seen(arm, 20_000, 100, 10 * MINUTE, 0, reward, outcome="click") for arm in "ab"]
     assert means(definition, fitted(definition, *old, *young)) == pytest.approx([0.03, 0.03], rel=0.15)
+
+
+def test_an_unseen_arms_estimate_lies_in_its_own_interval():
+    shop = experiment(reward="revenue", policy="textbook")
+    mean, low, high = Posterior.empty().estimates(shop, ["unseen"], "")
+    assert low < mean <= high

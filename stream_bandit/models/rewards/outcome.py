@@ -4,7 +4,7 @@ The Dirichlet is held in two factors: a Beta for any outcome at all, and a Diric
 """
 
 import numpy as np
-from scipy import special
+import scipy  # Loads `special` on first use, which commands that never fit are spared.
 
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import outcome_column
@@ -32,8 +32,8 @@ class Outcome(Reward):
             return even
         shares = (sums / (totals + 20)).sum(0) + even / 20
         priors = _STRENGTHS[:, None, None] * (shares / shares.sum())
-        fit = (special.gammaln(priors + sums) - special.gammaln(priors)).sum((1, 2))
-        fit -= (special.gammaln(_STRENGTHS + totals) - special.gammaln(_STRENGTHS)).sum(0)
+        fit = (scipy.special.gammaln(priors + sums) - scipy.special.gammaln(priors)).sum((1, 2))
+        fit -= (scipy.special.gammaln(_STRENGTHS + totals) - scipy.special.gammaln(_STRENGTHS)).sum(0)
         # The even part keeps a rare, valuable outcome possible for an arm that has not had one.
         return np.asarray(priors[np.argmax(fit + _LOG_PRIOR), 0] + even)
 
