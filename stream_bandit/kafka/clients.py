@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -13,10 +14,27 @@ from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.settings import Settings
 
 TIMEOUT_SECONDS = 5.0
+_REPEAT_SECONDS = 5.0
 
 _Client = TypeVar("_Client")
+
+
+class _FewerFailures(logging.Filter):
+    """While a broker is away, each of a process's clients reports each attempt to reach it."""
+
+    _passed_at = -_REPEAT_SECONDS
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.getMessage().startswith("FAIL"):
+            return True
+        if is_due := time.monotonic() - self._passed_at >= _REPEAT_SECONDS:
+            self._passed_at = time.monotonic()
+        return is_due
+
+
 _log = logging.getLogger("stream_bandit.kafka")
 _log.addHandler(logging.NullHandler())
+_log.addFilter(_FewerFailures())
 # One set of properties serves producers and consumers, and each would warn about the other's.
 _log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
 
