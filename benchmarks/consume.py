@@ -7,7 +7,7 @@ from confluent_kafka import TopicPartition
 from benchmarks import event_streams, harness
 from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Sent, Shape
 from benchmarks.harness import Row
-from stream_bandit.consumer.loop import tune_garbage_collector
+from stream_bandit.consumer.loop import tune_memory
 from stream_bandit.kafka.clients import make_consumer
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.store.joins import read_states
@@ -38,7 +38,7 @@ def tallied(deployment: Deployment) -> int:
 def read_rate(deployment: Deployment, sent: Sent, at_once: int) -> float:
     """The same client and settings, doing nothing with the messages."""
     partitions = partitions_of(Cluster(deployment.settings).topics(deployment.settings.source_topics))
-    tune_garbage_collector()
+    tune_memory()
     reader = make_consumer(deployment.settings, "benchmark")
     reader.assign([TopicPartition(*at, 0) for at in partitions])
     started, count = time.process_time(), 0

@@ -17,6 +17,17 @@ def run_starts(values: NDArray[Any]) -> Bools:
     return starts
 
 
+def hash_order(hashes: NDArray[np.uint64]) -> Ints:
+    """`argsort` in half the time, for values whose high bits mostly differ: the low bits carry each one's index."""
+    bits = len(hashes).bit_length()
+    tagged = hashes >> bits << bits
+    tagged |= np.arange(len(hashes), dtype=np.uint64)
+    tagged.sort()
+    order = tagged.view(np.int64) & (1 << bits) - 1
+    ordered = hashes[order]
+    return order[ordered.argsort(kind="stable")] if (ordered[1:] < ordered[:-1]).any() else order
+
+
 def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The distinct keys in order, and the sum of each one's values."""
     order = keys.argsort(kind="stable")

@@ -53,6 +53,10 @@ class SourceAssignment:
         self._lead = max(settings.grace // 2, _LEAST_LEAD)
 
     @property
+    def has_joined(self) -> bool:
+        return self._membership.has_joined
+
+    @property
     def has_news(self) -> bool:
         return any(source.has_news for source in self.sources.values())
 

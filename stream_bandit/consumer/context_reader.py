@@ -1,10 +1,11 @@
 """Turns the contexts of one experiment's impressions into rows of numbers."""
 
 from functools import partial
-from operator import attrgetter
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from stream_bandit import limits
 from stream_bandit.arrays import Floats, Ints
@@ -36,16 +37,21 @@ class ContextReader:
     ) -> tuple[Floats, Ints, dict[int, str]]:
         """A row for each good context, those rows' places, and the reason for each place that has none."""
         picked, places, failures = convert_each(self.features.pick, [one or {} for one in contexts], places)
-        values = np.empty((len(self.features.names), len(picked)))
-        for index, name in enumerate(picked[0].__struct_fields__ if picked else ()):
-            column = map(attrgetter(name), picked)
-            if (category := index - self.features.shape.numeric) < 0:
-                values[index] = np.fromiter(column, np.float64, len(picked))
+        width, numeric = len(self.features.names), self.features.shape.numeric
+        # Row by row, since a pass over all the structs for each feature would not stay in the CPU's cache.
+        cells = list(chain.from_iterable(map(astuple, picked)))
+        values = np.empty((len(picked), width))
+        for index in range(width):
+            column = cells[index::width]
+            if index < numeric:
+                values[:, index] = np.fromiter(column, np.float64, len(picked))
             else:
-                codes = np.fromiter(map(self._codes[category].__getitem__, column), np.int64, len(picked))
-                values[index] = np.where(codes == _NO_CATEGORY, np.nan, codes)
+                codes = np.fromiter(
+                    map(self._codes[index - numeric].__getitem__, column), np.int64, len(picked)
+                )
+                values[:, index] = np.where(codes == _NO_CATEGORY, np.nan, codes)
         reasons = {place: reason.replace(" - at `", " - at `context.") for place, reason in failures.items()}
-        return values.T, places, reasons
+        return values, places, reasons
 
     def _find_code(self, index: int, category: str | int | bool | None) -> int:
         code = _NO_CATEGORY if category is None else category_code(category)

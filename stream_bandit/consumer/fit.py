@@ -20,13 +20,16 @@ from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.installation import Installation
 from stream_bandit.store.ledger import read_progress, shard_of
 from stream_bandit.store.posteriors import read_posterior, write_posteriors
+from stream_bandit.store.sweep import sweep
 
 # Full fits may take this share of the time. Between an experiment's fits, new counts advance its posterior.
 _FIT_SHARE = 0.1
 _MOST_SAVED_SECONDS = 0.1
 # Time alone changes a posterior, as clicks fall due. Such refits slow down as an experiment stays quiet.
 _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
-
+# In a backlog the counts are old anyway, and catching up comes first.
+_BACKLOG_UPDATE_SECONDS = 5.0
+_SWEEP_SECONDS = 600
 
 _log = logging.getLogger(__name__)
 
@@ -75,21 +78,28 @@ class Fitter:
         self._owned: set[int] = set()
         self._is_reconciled = False
         self._experiments: dict[str, _Fitted] = {}
-        self._added: dict[str, Counts] = {}
+        self._added: dict[str, list[Counts]] = {}
         self._unpublished: dict[str, Posterior] = {}
         self._progress = 0
         self._budget = _Budget()
+        self._updated_at = 0.0
+        self._swept_at = time.monotonic()
 
-    def step(self, shards: Iterable[int]) -> None:
+    def step(self, shards: Iterable[int], in_backlog: bool) -> None:
         """The owner of a shuffle partition also owns the shard of experiments with that number."""
         self._reconcile(set(shards))
         if self._owned:
             # Progress is read first, so that the counts are at least as new as it is.
             self._progress = read_progress(self._store)
             self._shards.follow(self._added)
-            self._update()
+            if not in_backlog or time.monotonic() - self._updated_at > _BACKLOG_UPDATE_SECONDS:
+                self._update()
             self._publish()
             self._shards.checkpoint_one(self._fold)
+        # Late clicks leave counts for a generation that a reset has ended.
+        if 0 in self._owned and time.monotonic() - self._swept_at > _SWEEP_SECONDS:
+            sweep(self._store, self._shard_count)
+            self._swept_at = time.monotonic()
         self._allocations.tick()
 
     def close(self) -> None:
@@ -118,6 +128,7 @@ class Fitter:
             if known is None or known.stored.version != stored.version:
                 posterior = known.posterior if known else read_posterior(self._store, generation)
                 self._experiments[generation] = _Fitted(stored, posterior)
+                self._updated_at = 0.0
         self._is_reconciled = True
 
     def _forget(self, generation: str) -> None:
@@ -126,7 +137,7 @@ class Fitter:
         self._allocations.forget(generation)
 
     def _update(self) -> None:
-        added, self._added = self._added, {}
+        added, self._added, self._updated_at = self._added, {}, time.monotonic()
         now = self._progress or times.now()
         for generation in added.keys() & self._experiments.keys():
             self._experiments[generation].due_at, self._experiments[generation].changed_at = 0, now
@@ -141,7 +152,7 @@ class Fitter:
                 if self._budget.allows(borrowing=not one.fitted_at):
                     self._fit(one, now)
                 elif one.fitted_at and one.posterior and generation in added:
-                    self._adopt(one, advance(one.stored.definition, one.posterior, added[generation]))
+                    self._adopt(one, advance(one.stored.definition, one.posterior, _sum(added[generation])))
             except (ArithmeticError, LookupError, ValueError):
                 # One experiment's odd counts must not stop the counting of all.
                 _log.exception("a fit failed", extra={"experiment": one.stored.definition.name})
@@ -169,3 +180,11 @@ class Fitter:
             for generation, posterior in self._unpublished.items():
                 self._allocations.offer(self._experiments[generation].stored, posterior)
             self._unpublished = {}
+
+
+def _sum(deltas: list[Counts]) -> Counts:
+    if len(deltas) == 1:
+        return deltas[0]
+    total = Counts()
+    total.add(*deltas)
+    return total

@@ -54,6 +54,10 @@ class Joiner:
         self._offsets_committed_at = 0.0
 
     @property
+    def has_joined(self) -> bool:
+        return self._membership.has_joined
+
+    @property
     def restoring(self) -> list[int]:
         return [number for number, owned in self.owned.items() if owned.join.is_restoring]
 

@@ -1,7 +1,7 @@
 """Gives each event its label, from the experiments as they are defined now."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -9,11 +9,10 @@ import numpy as np
 from stream_bandit import limits
 from stream_bandit.arrays import Ints
 from stream_bandit.consumer.context_reader import ContextReader
-from stream_bandit.consumer.memo import Memo
-from stream_bandit.consumer.segmenter import Segmenter
+from stream_bandit.consumer.memo import Memo, RowMemo
 from stream_bandit.counts.table import Cell
 from stream_bandit.events.shapes import Click, Impression
-from stream_bandit.experiments.definition import DEFAULT_WINDOW, StoredExperiment
+from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
 from stream_bandit.join.labels import Kind, Label
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -23,6 +22,8 @@ from stream_bandit.store.quotas import Quota
 OTHER_SEGMENT = "(other)"
 IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
+# A dict tells these apart as segments do. It would take true for 1, and cannot hash a list.
+_PLAIN_TYPES = {str, int, type(None)}
 
 _Owner = TypeVar("_Owner")
 
@@ -45,12 +46,12 @@ class Labeller:
         self._numbers: dict[bytes, int] = {}
         self._quotas: dict[str, _Quotas] = {}
         self._readers: dict[str, ContextReader] = {}
-        self._reader_of_label: dict[int, ContextReader] = {}
+        self._by_reader = _Groups[ContextReader]()
         self._listed_outcomes: set[str] = set()
-        self._unsegmented: dict[int, Label] = {}
-        self._segmenters: dict[tuple[str, ...], Segmenter] = {}
-        self._segmenter_of_label: dict[int, Segmenter] = {}
-        self._impressions = Memo(self._find_impression)
+        self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
+        self._by_segment_fields = _Groups[tuple[str, ...]]()
+        self._segments: dict[tuple[str, ...], RowMemo] = {}
+        self._impressions = RowMemo(self._find_impression, 5)
         self._clicks = Memo(self._find_click)
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
             self._number(Label(kind))
@@ -66,12 +67,18 @@ class Labeller:
             self._clicks.clear()
 
     def of_impressions(self, events: list[Impression]) -> Ints:
-        known = self._impressions
-        found = [known[e.experiment, e.arm, e.position, e.holdout, e.eligible_digest] for e in events]
-        labels = np.fromiter(found, np.int64, len(found))
-        for segmenter, indexes in _grouped(labels, self._segmenter_of_label):
+        columns: list[list[Any]] = [
+            [event.experiment for event in events],
+            [event.arm for event in events],
+            [event.position for event in events],
+            [event.holdout for event in events],
+            [event.eligible_digest for event in events],
+        ]
+        labels = self._impressions.look_up(columns)
+        for fields, indexes in self._by_segment_fields.split(labels):
             contexts = [events[index].context or {} for index in indexes.tolist()]
-            labels[indexes] = segmenter.labels(labels[indexes], contexts)
+            values = map(partial(_segment_values, contexts), fields)
+            labels[indexes] = self._segments[fields].look_up([labels[indexes], *values])
         return labels
 
     def of_clicks(self, events: list[Click]) -> Ints:
@@ -80,21 +87,27 @@ class Labeller:
 
     def context_readers(self, labels: Ints) -> list[tuple[ContextReader, Ints]]:
         """The reader of each contextual experiment among these labels, and the indexes of its labels."""
-        return _grouped(labels, self._reader_of_label)
+        return self._by_reader.split(labels)
 
     def why_refused(self, event: Impression) -> str:
         if str(event.experiment) not in self._experiments.current:
             return f"unknown experiment {str(event.experiment)!r}"
         return f"experiment {str(event.experiment)!r} has more than {limits.UNLISTED_ARMS} arms that it does not list"
 
-    def _find_impression(self, key: tuple[str | int, str | int, int | None, bool | None, str | None]) -> int:
-        name, arm, position, holdout, placement = key
+    def _find_impression(
+        self,
+        name: str | int,
+        arm: str | int,
+        position: int | None,
+        holdout: bool | None,
+        placement: str | None,
+    ) -> int:
         stored = self._experiments.current.get(str(name))
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
         experiment, quotas = stored.definition, self._quotas_of(stored.generation)
         if placement and not quotas.placements.admits(placement):
-            return self._impressions[name, arm, position, holdout, None]
+            placement = None
         if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):
             return DEAD_LETTER
         reader = self._reader_of(stored) if experiment.is_contextual else None
@@ -109,17 +122,19 @@ class Labeller:
             features=reader.features.shape if reader else None,
             is_sampled=experiment.model == "mixture",
         )
-        number = self._impressions[key] = self._number(label)
+        number = self._number(label)
         if reader:
-            self._reader_of_label[number] = reader
-        if experiment.segment_by:
-            self._unsegmented[number] = label
-            segmenter = Segmenter(experiment, self._find_segment)
-            self._segmenter_of_label[number] = self._segmenters.setdefault(experiment.segment_by, segmenter)
+            self._by_reader.add(number, reader)
+        if fields := experiment.segment_by:
+            self._unsegmented[number] = experiment, label
+            self._by_segment_fields.add(number, fields)
+            if fields not in self._segments:
+                self._segments[fields] = RowMemo(self._find_segment, 1 + len(fields))
         return number
 
-    def _find_segment(self, unsegmented: int, segment: str) -> int:
-        label = self._unsegmented[unsegmented]
+    def _find_segment(self, unsegmented: int, *values: object) -> int:
+        experiment, label = self._unsegmented[unsegmented]
+        segment = experiment.segment_of(dict(zip(experiment.segment_by, values, strict=True)))
         assert label.cell is not None
         is_admitted = self._quotas_of(label.generation).segments.admits(segment)
         cell = msgspec.structs.replace(label.cell, segment=segment if is_admitted else OTHER_SEGMENT)
@@ -154,14 +169,29 @@ class Labeller:
         return self._quotas[generation]
 
 
-def _grouped(labels: Ints, owners: Mapping[int, _Owner]) -> list[tuple[_Owner, Ints]]:
-    """For each owner of some of these labels, the indexes of those."""
-    if not owners:
-        return []
-    used = np.bincount(labels).nonzero()[0]
-    numbers: dict[_Owner | None, int] = {}
-    number_of_label = np.empty(used[-1] + 1, np.int64)
-    number_of_label[used] = [numbers.setdefault(owners.get(label), len(numbers)) for label in used.tolist()]
-    number = number_of_label[labels]
-    groups = np.split(number.argsort(kind="stable"), np.bincount(number).cumsum()[:-1])
-    return [(owner, indexes) for owner, indexes in zip(numbers, groups, strict=True) if owner is not None]
+class _Groups(Generic[_Owner]):
+    """Some labels, each with an owner that reads its impressions' contexts."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[_Owner, int] = {}
+        # 0 for no owner. The last entry stands for all later labels.
+        self._number_of_label = np.zeros(1, np.int64)
+
+    def add(self, label: int, owner: _Owner) -> None:
+        if label >= len(self._number_of_label) - 1:
+            self._number_of_label = np.pad(self._number_of_label, (0, label + 1))
+        self._number_of_label[label] = self._numbers.setdefault(owner, len(self._numbers) + 1)
+
+    def split(self, labels: Ints) -> list[tuple[_Owner, Ints]]:
+        """For each owner of some of these labels, the indexes of those."""
+        if not self._numbers:
+            return []
+        number = self._number_of_label.take(labels, mode="clip")
+        order, cuts = number.argsort(kind="stable"), np.bincount(number).cumsum().tolist()
+        ranges = zip(self._numbers, cuts, cuts[1:], strict=False)
+        return [(owner, order[first:stop]) for owner, first, stop in ranges if first < stop]
+
+
+def _segment_values(contexts: list[dict[str, Any]], field: str) -> list[Any]:
+    values = [context.get(field) for context in contexts]
+    return values if set(map(type, values)) <= _PLAIN_TYPES else list(map(context_text, values))

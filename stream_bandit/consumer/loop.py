@@ -5,6 +5,8 @@ import logging
 import threading
 from contextlib import ExitStack, closing
 
+import numpy as np
+
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
@@ -28,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
     """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
-    tune_garbage_collector()
+    tune_memory()
     with closing(Store(settings)) as store:
         check_server(store)
         while not stopping.is_set():
@@ -38,10 +40,12 @@ def consume(settings: Settings, stopping: threading.Event, health: Health) -> No
                 _log.info("the installation has changed; starting again")
 
 
-def tune_garbage_collector() -> None:
-    """Each chunk of messages would set off collections, which found nothing and took a quarter of the time."""
+def tune_memory() -> None:
+    # Each chunk of messages would set off collections, which find nothing and take a quarter of the time.
     gc.freeze()
     gc.set_threshold(100_000)
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse, and does not fault them in again.
+    np.empty(16 << 20, np.uint8)
 
 
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
@@ -57,11 +61,17 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
             try:
                 route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
                 join_is_behind = joiner.step(_ECHO_SECONDS)
-                fitter.step(joiner.owned)
+                fitter.step(joiner.owned, route_is_behind)
                 watch.step(router, joiner, route_is_behind or join_is_behind)
-                health.looped("restoring" if joiner.restoring else None)
+                health.looped(_why_unready(router, joiner))
             except Unavailable as error:
                 _log.warning("%s", error)
                 metrics.OUTAGES.inc()
                 health.looped(str(error))
                 stopping.wait(_RETRY_SECONDS)
+
+
+def _why_unready(router: Router, joiner: Joiner) -> str | None:
+    if not (router.assignment.has_joined and joiner.has_joined):
+        return "joining its groups"
+    return "restoring" if joiner.restoring else None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
 from stream_bandit.arrays import Floats, Ints
+from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.events.decoding import Decode
@@ -42,25 +43,28 @@ def pack(
     # A message without an id goes where its offset says, so that routing it twice sends it to the same guard.
     hashes["spread"] = envelopes.offsets
     label = np.full(size, IGNORED, np.int32)
-    label[list(reasons)] = DEAD_LETTER
     time, number, event = envelopes.record_times.copy(), np.full(size, np.nan), np.zeros(size, np.uint32)
 
     def fill(events: list[Any], places: Ints, labels: Ints, numbers: Floats) -> None:
         at = slice(None) if len(places) == size else places
-        hashes[at] = hash_ids([one.impression_id for one in events])
+        # As plain bytes, which NumPy copies far sooner than fields.
+        hashes.view("V16")[at] = hash_ids([one.impression_id for one in events]).view("V16")
         label[at] = labels
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
 
     contexts = NO_CONTEXTS
     if impressions:
-        fill(impressions, impressions_at, labeller.of_impressions(impressions), _propensities(impressions))
-        for index in (label[impressions_at] == DEAD_LETTER).nonzero()[0].tolist():
+        labels = labeller.of_impressions(impressions)
+        fill(impressions, impressions_at, labels, _propensities(impressions))
+        for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
             reasons[int(impressions_at[index])] = labeller.why_refused(impressions[index])
-        contexts = _read_contexts(impressions, impressions_at, label, reasons, labeller)
+        contexts, failures = _read_contexts(impressions, impressions_at, labeller.context_readers(labels))
+        reasons |= failures
     if clicks:
         fill(clicks, clicks_at, labeller.of_clicks(clicks), _numbers([click.value for click in clicks]))
-        event[clicks_at] = _event_keys(clicks)
+        event[clicks_at] = list(map(_event_key, clicks))
+    label[list(reasons)] = DEAD_LETTER
 
     rows = Rows(
         hashes["key"], hashes["check"], label, envelopes.arrivals, time, number, event, envelopes.offsets
@@ -79,37 +83,31 @@ def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Bat
 
 
 def _read_contexts(
-    impressions: list[Impression],
-    places: Ints,
-    label: NDArray[np.int32],
-    reasons: dict[int, str],
-    labeller: Labeller,
-) -> Contexts:
-    """An impression whose context has a wrong type becomes a dead letter, in `label` and `reasons`."""
+    impressions: list[Impression], places: Ints, readers: list[tuple[ContextReader, Ints]]
+) -> tuple[Contexts, dict[int, str]]:
+    """Also the reason for each place whose context has a wrong type."""
     parts = []
-    for reader, indexes in labeller.context_readers(label[places].astype(np.int64)):
+    reasons: dict[int, str] = {}
+    for reader, indexes in readers:
         contexts = [impressions[index].context for index in indexes.tolist()]
         values, read_at, failures = reader.read(contexts, places[indexes])
         parts.append(Contexts(read_at, values))
         reasons |= failures
-        label[list(failures)] = DEAD_LETTER
-    return Contexts.merged(parts)
+    return Contexts.merged(parts), reasons
 
 
 def hash_ids(ids: list[Any]) -> NDArray[np.void]:
     try:
-        digests = b"".join(map(xxh3_128_digest, map(str.encode, ids)))
-    except TypeError:
+        digests = b"".join([xxh3_128_digest(one.encode()) for one in ids])
+    except AttributeError:
         return hash_ids(list(map(str, ids)))
     return np.frombuffer(digests, _HASH)
 
 
 def _numbers(values: list[float | None]) -> Floats:
-    return (
-        np.full(len(values), np.nan)
-        if values.count(None) == len(values)
-        else np.fromiter(values, np.float64, len(values))
-    )
+    if values[0] is None and values.count(None) == len(values):
+        return np.full(len(values), np.nan)
+    return np.fromiter(values, np.float64, len(values))
 
 
 def _propensities(impressions: list[Impression]) -> Floats:
@@ -118,12 +116,9 @@ def _propensities(impressions: list[Impression]) -> Floats:
     return numbers
 
 
-def _event_keys(clicks: list[Click]) -> list[int]:
-    return [
-        xxh32_intdigest(str(click.event_id).encode()) | 1
-        if click.event_id is not None
-        else 0
-        if click.value is None and click.outcome is None
-        else xxh32_intdigest(f"{click.value} {click.outcome}".encode()) & ~1
-        for click in clicks
-    ]
+def _event_key(click: Click) -> int:
+    if click.event_id is not None:
+        return xxh32_intdigest(str(click.event_id).encode()) | 1
+    if click.value is None and click.outcome is None:
+        return 0
+    return xxh32_intdigest(f"{click.value} {click.outcome}".encode()) & ~1

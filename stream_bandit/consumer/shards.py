@@ -24,8 +24,8 @@ class _Shard:
     stored_cursor: str
     cursor: str
     counts: dict[str, Counts]
-    # Added since the tables were last asked for. Adding to a small table is cheaper than to a long history.
-    recent: dict[str, Counts] = field(default_factory=dict)
+    # Deltas that are not in `counts` yet. They are added together, when their table is next asked for.
+    recent: dict[str, list[Counts]] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     bytes_since_checkpoint: int = 0
 
@@ -49,8 +49,8 @@ class Shards:
         }
         return set(loaded)
 
-    def follow(self, added: dict[str, Counts]) -> None:
-        """Takes in the new deltas, and sums them into `added` too. Shards that cannot follow are let go."""
+    def follow(self, added: dict[str, list[Counts]]) -> None:
+        """Takes in the new deltas, and lists them in `added` too. Shards that cannot follow are let go."""
         for cursor in {shard.cursor for shard in self._shards.values()}:
             group = {number: shard for number, shard in self._shards.items() if shard.cursor == cursor}
             try:
@@ -58,8 +58,8 @@ class Shards:
                     for generation, blob in delta.counts.items():
                         if shard := group.get(shard_of(generation, self._shard_count)):
                             counts = Counts.decode(blob)
-                            _add(shard.recent, generation, counts)
-                            _add(added, generation, counts)
+                            shard.recent.setdefault(generation, []).append(counts)
+                            added.setdefault(generation, []).append(counts)
                             shard.changed.add(generation)
                     for shard in group.values():
                         shard.cursor = delta.id
@@ -71,7 +71,7 @@ class Shards:
     def counts_of(self, generation: str) -> Counts:
         shard = self._shards[shard_of(generation, self._shard_count)]
         if recent := shard.recent.pop(generation, None):
-            _add(shard.counts, generation, recent)
+            shard.counts.setdefault(generation, Counts()).add(*recent)
         return shard.counts.get(generation) or Counts()
 
     def checkpoint_one(self, fold: Callable[[str, Counts], None]) -> None:
@@ -97,10 +97,3 @@ def _is_due(shard: _Shard) -> bool:
     return shard.bytes_since_checkpoint >= 2 * sum(
         shard.counts[name].nbytes for name in shard.changed & shard.counts.keys()
     )
-
-
-def _add(tables: dict[str, Counts], generation: str, counts: Counts) -> None:
-    if generation in tables:
-        tables[generation].add(counts)
-    else:
-        tables[generation] = counts.copy()

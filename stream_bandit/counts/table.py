@@ -102,18 +102,32 @@ class Counts:
     def copy(self) -> "Counts":
         return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts)
 
-    def add(self, other: "Counts") -> None:
-        if other.contexts:
-            self.contexts = self.contexts.plus(other.contexts) if self.contexts else other.contexts
+    def add(self, *others: "Counts") -> None:
+        """Takes one table or more. Adding many at once is far cheaper than one at a time."""
         if len(self._cell_indexes) != len(self.cells):
             self._cell_indexes = {cell: index for index, cell in enumerate(self.cells)}
+        for other in others:
+            if other.contexts:
+                self.contexts = self.contexts.plus(other.contexts) if self.contexts else other.contexts
         column_indexes = {name: index for index, name in enumerate(self.columns)}
-        columns = _indexes_of(other.columns, self.columns, column_indexes)
-        cells = _indexes_of(other.cells, self.cells, self._cell_indexes)
-        keys = other.keys & _BUCKET_MASK
-        keys |= (columns << _COLUMN_SHIFT)[other.keys >> _COLUMN_SHIFT]
-        keys |= (cells << _BUCKET_BITS)[other.keys >> _BUCKET_BITS & _CELL_MASK]
-        self.keys, self.values = add_by_key(self.keys, self.values, keys, other.values)
+        columns = _indexes_of(
+            [name for other in others for name in other.columns], self.columns, column_indexes
+        )
+        cells = _indexes_of(
+            [cell for other in others for cell in other.cells], self.cells, self._cell_indexes
+        )
+        keys = np.concatenate([other.keys for other in others])
+        values = np.concatenate([other.values for other in others])
+        column, cell = keys >> _COLUMN_SHIFT, keys >> _BUCKET_BITS & _CELL_MASK
+        if len(others) > 1:
+            # Each table's own indexes begin where those of the tables before it end.
+            sizes = np.array([(len(other.columns), len(other.cells)) for other in others])
+            firsts = (sizes.cumsum(0) - sizes).repeat([len(other.keys) for other in others], 0)
+            column, cell = column + firsts[:, 0], cell + firsts[:, 1]
+        keys = keys & _BUCKET_MASK | (columns << _COLUMN_SHIFT)[column] | (cells << _BUCKET_BITS)[cell]
+        if len(others) > 1:
+            keys, values = sum_by_key(keys, values)
+        self.keys, self.values = add_by_key(self.keys, self.values, keys, values)
 
     def fold(self, now: int, edges: Iterable[int] = ()) -> None:
         """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""

@@ -181,8 +181,20 @@ def _field(objects: list[Any], paths: str | list[str], present: set[str]) -> Ite
         return _column(objects, paths) if paths.partition(".")[0] in present else repeat(None, len(objects))
     if len(paths) == 1:
         return _column(objects, paths[0])
-    parts = [[_compound_part(part) for part in _column(objects, path)] for path in paths]
-    return [None if None in row else ":".join(row) for row in zip(*parts, strict=True)]
+    parts = [_compound_parts(_column(objects, path)) for path in paths]
+    if any(None in column for column in parts):
+        return [None if None in row else ":".join(row) for row in zip(*parts, strict=True)]
+    return map(":".join, zip(*parts, strict=True))
+
+
+def _compound_parts(values: list[Any]) -> list[Any]:
+    """Most columns have one type and nothing to escape, which a look at the whole column shows."""
+    types = set(map(type, values))
+    if types == {int}:
+        return list(map(str, values))
+    if types == {str} and ":" not in (text := "".join(values)) and "\\" not in text:
+        return values
+    return list(map(_compound_part, values))
 
 
 def _compound_part(part: Any) -> str | None:

@@ -17,7 +17,7 @@ _TOLERANCE = 10 * SECOND
 
 
 def event_times(stamps: list[datetime | float | None], record_times: Ints) -> Ints:
-    if stamps.count(None) == len(stamps):
+    if not stamps or (stamps[0] is None and stamps.count(None) == len(stamps)):
         return record_times
     numbers: Floats
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -66,10 +67,9 @@ class Batch:
     def take(self, indexes: NDArray[np.intp] | slice) -> "Batch":
         """Keeps only the labels that these rows use."""
         rows = self.rows.take(indexes)
-        used = np.zeros(len(self.labels), np.bool_)
-        used[rows.label] = True
-        labels = [self.labels[index] for index in used.nonzero()[0].tolist()]
-        rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1)[rows.label])
+        used = np.bincount(rows.label) > 0
+        labels = list(compress(self.labels, used.tolist()))
+        rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1).take(rows.label))
         counted = self.counted[indexes] if self.header.retry else self.counted
         contexts = self.contexts
         if contexts.size:
@@ -96,14 +96,18 @@ _PREFIX = _MAGIC + bytes([FORMAT])
 def encode(batch: Batch) -> Iterator[bytes]:
     """One message, or several in order if one would be too large."""
     arrays = *batch.rows, batch.span, batch.counted, batch.contexts.place, batch.contexts.values.ravel()
-    columns = [array.data for array in arrays]
-    message = _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns, batch.contexts.width))
-    halves = _halve(batch) if len(message) > MAX_BYTES else None
+    # Encoding shows the size for certain, but a batch whose arrays alone are too large is spared that.
+    halves = _halve(batch) if sum(array.nbytes for array in arrays) > MAX_BYTES else None
     if halves is None:
-        yield message
-    else:
-        for half in halves:
-            yield from encode(half)
+        columns = [array.data for array in arrays]
+        message = _PREFIX + _encoder.encode(
+            _Encoded(batch.header, batch.labels, columns, batch.contexts.width)
+        )
+        if len(message) <= MAX_BYTES or (halves := _halve(batch)) is None:
+            yield message
+            return
+    for half in halves:
+        yield from encode(half)
 
 
 def decode(message: bytes | None) -> Batch | None:

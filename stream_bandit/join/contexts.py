@@ -27,13 +27,17 @@ class Contexts(NamedTuple):
 
     def renumbered(self, old_places: Ints, new_places: Ints) -> "Contexts":
         """Those at `old_places`, each now at the matching one of `new_places`, which are in order."""
-        found = isin_sorted(old_places, self.place)
-        return Contexts(new_places[found], self.values[self.place.searchsorted(old_places[found])])
+        if not self.size:
+            return self
+        rows = self.place.searchsorted(old_places)
+        found = self.place.take(rows, mode="clip") == old_places
+        return Contexts(new_places[found], self.values.take(rows[found], 0))
 
     @staticmethod
     def merged(parts: Sequence["Contexts"]) -> "Contexts":
         """The parts' own places need not be in order."""
-        parts = [part for part in parts if part.size] or [NO_CONTEXTS]
+        if not (parts := [part for part in parts if part.size]):
+            return NO_CONTEXTS
         place, values = np.concatenate([part.place for part in parts]), stack([part.values for part in parts])
         if (place[1:] > place[:-1]).all():
             return Contexts(place, values)
@@ -77,10 +81,10 @@ class HeldContexts:
         """Each of them must be held."""
         order = serials.argsort()
         chunks = [(self._chunks[index], wanted) for index, wanted in self._by_chunk(serials[order])]
-        found = stack([chunk.values[chunk.place.searchsorted(wanted)] for chunk, wanted in chunks])
-        values = np.empty_like(found)
-        values[order] = found
-        return values
+        found = stack([chunk.values.take(chunk.place.searchsorted(wanted), 0) for chunk, wanted in chunks])
+        unsorted = np.empty_like(order)
+        unsorted[order] = np.arange(len(order))
+        return found.take(unsorted, 0)
 
     def forget(self, serials: Ints) -> None:
         if not self._chunks or not len(serials):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Bools
+from stream_bandit.arrays import Bools, hash_order
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.changes import Change, change_of
 from stream_bandit.join.contexts import HeldContexts
@@ -66,19 +66,15 @@ class PartitionJoin:
         restoring = self.is_restoring
         if batch is None:
             self._position.offset = offset + 1
-        elif restoring:
-            rows, _ = self._read(offset, batch)
-            self._unsettled.append(rows)
-        elif batch.header.retry:
+        elif restoring or not batch.header.retry:
+            self._unsettled.append(self._read(offset, batch)[0])
+        else:
             # Whether a recovered impression's click is still waiting depends on all that came before.
             self._catch_up()
             rows, passed = self._read(offset, batch)
             if self._position.retry_offset == offset:
                 self._tallies[Tally.dead_letters] -= np.count_nonzero(~batch.counted)
                 self._admit(rows, batch.counted[passed])
-        else:
-            rows, _ = self._read(offset, batch)
-            self._unsettled.append(rows)
         if restoring and self._position.offset >= self._restored_at:
             self._restore()
             self._position = self._stored
@@ -129,7 +125,7 @@ class PartitionJoin:
         self.contexts.forget(rows.serial[~is_held])
         rows = rows.where(is_held)
         rows = concatenate([self.held.extract(np.sort(rows.key)), rows])
-        self.held.insert(rows.take(rows.key.argsort()))
+        self.held.insert(rows.take(hash_order(rows.key)))
 
     def _catch_up(self) -> None:
         self._admit(self._take_unsettled())
@@ -144,7 +140,7 @@ class PartitionJoin:
             return
         held = self.held.extract(np.sort(new.key))
         rows = concatenate([held, new])
-        order = rows.key.argsort()
+        order = hash_order(rows.key)
         rows = rows.take(order)
         was_held = order < held.size
         was_counted = was_held if counted is None else np.append(np.ones(held.size, np.bool_), counted)[order]
@@ -178,4 +174,4 @@ class PartitionJoin:
         self.roster.strike(rows.serial[closed])
         self.contexts.forget(rows.serial[closed])
         rows = rows.where(~closed)
-        self.held.insert(rows.take(rows.key.argsort()))
+        self.held.insert(rows.take(hash_order(rows.key)))

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 class Membership:
     def __init__(self, settings: Settings, group: str, topics: list[str]) -> None:
         self.partitions: set[Partition] = set()
+        # The group has answered, if only to say that it has no partition for this member.
+        self.has_joined = False
         self._settings = settings
         self._consumer = make_consumer(
             settings, group, {"partition.assignment.strategy": "cooperative-sticky"}
@@ -60,6 +62,7 @@ class Membership:
         idle = [TopicPartition(one.topic, one.partition, OFFSET_END) for one in assigned]
         consumer.incremental_assign(idle)
         consumer.pause(idle)
+        self.has_joined = True
         self.partitions = self.partitions | {Partition(one.topic, one.partition) for one in assigned}
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:

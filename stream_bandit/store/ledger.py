@@ -135,20 +135,20 @@ def read_shard(store: Store, shard: int, shards: int, only_generation: str = "")
     """Exact and current counts, by generation. They are not folded."""
     while True:
         cursor, counts = load_checkpoint(store, shard, only_generation)
-        recent: dict[str, Counts] = {}
+        recent: dict[str, list[Counts]] = {}
         try:
             for delta in deltas_after(store, cursor):
                 for generation, blob in delta.counts.items():
                     if generation == only_generation or (
                         not only_generation and shard_of(generation, shards) == shard
                     ):
-                        recent.setdefault(generation, Counts()).add(Counts.decode(blob))
+                        recent.setdefault(generation, []).append(Counts.decode(blob))
         except CursorLost:
             if load_checkpoint(store, shard, only_generation).cursor == cursor:
                 raise
             continue
         for generation, added in recent.items():
-            counts.setdefault(generation, Counts()).add(added)
+            counts.setdefault(generation, Counts()).add(*added)
         return counts
 
 

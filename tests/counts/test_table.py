@@ -32,14 +32,17 @@ def test_any_order_cut_and_folding_on_the_way_give_the_same_table(seed):
     whole = Counts.of(CELLS, cell, times, values)
     whole.fold(NOW)
 
-    pieced = Counts()
+    pieced, pieces = Counts(), []
     for step, part in enumerate(np.array_split(rng.permutation(3000), 20)):
         order = rng.permutation(3)
         names = rng.permutation(["x", "y"]).tolist()
         cells = [CELLS[index] for index in order]
-        pieced.add(
+        pieces.append(
             Counts.of(cells, order.argsort()[cell[part]], times[part], {n: values[n][part] for n in names})
         )
+        if step == 19 or rng.random() < 0.4:
+            pieced.add(*pieces)
+            pieces.clear()
         pieced = Counts.decode(pieced.encode())
         pieced.fold(NOW - (19 - step) * HOUR)
     assert entries(pieced) == entries(whole)

@@ -90,3 +90,21 @@ def test_one_topic_with_both_kinds_and_others():
 def test_a_mapping_that_cannot_work_is_refused(impressions, clicks, said):
     with pytest.raises(InvalidInput, match=said):
         make_decoder(impressions, clicks)
+
+
+def test_a_compound_id_does_not_depend_on_its_neighbours():
+    parts = [
+        ("a", 1),
+        ("a", "1"),
+        ("a:b", "c"),
+        ("a", "b:c"),
+        ("a\\", ":c"),
+        (7, 8),
+        ("a", True),
+        ("a", None),
+    ]
+    messages = encode(*({"type": "click", "req": req, "slot": slot} for req, slot in parts))
+    decode = make_decoder(None, CLICKED)
+    together = [click.impression_id for click in decode(messages).clicks]
+    assert together == [click.impression_id for one in messages for click in decode([one]).clicks]
+    assert together == ["a:1", "a:1", r"a\:b:c", r"a:b\:c", r"a\\:\:c", "7:8"]

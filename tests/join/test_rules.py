@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from stream_bandit.arrays import hash_order
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell
 from stream_bandit.errors import BanditError
@@ -170,3 +171,10 @@ def test_an_open_impression_takes_at_most_64_bytes():
     tracemalloc.stop()
     assert join.held.size == 80 * len(keys)
     assert 52 < worst <= 64
+
+
+@pytest.mark.parametrize("bits", [4, 20, 64])
+@pytest.mark.parametrize("size", [0, 1, 1000])
+def test_hashes_are_ordered_even_when_only_their_low_bits_differ(bits, size):
+    hashes = np.random.default_rng(0).integers(2**bits, size=size, dtype=np.uint64)
+    assert hash_order(hashes).tolist() == hashes.argsort(kind="stable").tolist()
