@@ -1,4 +1,4 @@
-"""Time and peak memory of `evaluate` and `replay` on ten million rows, start-up included.
+"""Time and peak memory of `evaluate` on ten million rows and `replay` on two million, start-up included.
 
 The peer loads the whole file with Polars and takes IPS of the uniform policy: no checks, times or intervals.
 """
@@ -71,10 +71,15 @@ def run(quick: bool = False, only: str = "") -> list[Row]:
             with gzip.open(path, "wb", compresslevel=1) as file:
                 file.write(log.write_csv().encode())
 
+        def write_zoned() -> None:
+            local = pl.col("timestamp").dt.convert_time_zone("Europe/Paris")
+            log.with_columns(local).write_csv(path, datetime_format="%Y-%m-%dT%H:%M:%S%:z")
+
         cases = [
             ("CSV", "csv", "uniform", lambda: log.write_csv(path)),
             ("CSV", "csv", "thompson", lambda: log.write_csv(path)),
             ("CSV with ids", "csv", "uniform", lambda: log.with_row_index("impression_id").write_csv(path)),
+            ("CSV with local times", "csv", "uniform", write_zoned),
             ("gzipped CSV", "csv", "uniform", write_gzip),
             ("Parquet", "parquet", "uniform", lambda: log.write_parquet(path)),
             ("JSON Lines", "ndjson", "uniform", lambda: log.write_ndjson(path)),
@@ -84,8 +89,8 @@ def run(quick: bool = False, only: str = "") -> list[Row]:
                 write()
                 ours = measure(*STREAM_BANDIT, "evaluate", path, "--policy", policy)
                 rows += rows_of(work, ours, measure(sys.executable, "-c", _PEER_SCRIPT, path, reader))
-        if only in (work := f"replay, {size:,} rows of CSV"):
-            log.write_csv(path)
+        if only in (work := f"replay, {size // 5:,} rows of CSV"):
+            log.head(size // 5).write_csv(path)
             with deployment() as fresh:
                 fresh.init()
                 fresh.apply([{"name": "log", "arms": "auto"}])

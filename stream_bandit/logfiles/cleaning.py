@@ -41,32 +41,43 @@ class Cleaner:
         }
 
     def clean(self, block: pl.DataFrame) -> pl.DataFrame:
-        texts = [name for name, kind in block.schema.items() if kind == pl.String]
-        block = block.with_columns(_tidied(pl.col(name)).alias(name) for name in texts)
-        block = block.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
-        cleaned, problems = [block["row"]], []
-        for name, column in self._found.items():
-            if name not in self._readers:
-                cleaned.append(_by_distinct(block[name], _context))
-                continue
-            read, wanted = self._readers[name]
-            try:
-                cleaned.append(read(block[name]).alias(name))
-            except InvalidInput as error:
-                raise InvalidInput(f"row {block['row'][0]}, column {column!r}: {error}") from None
-            if len(unread := block.filter(cleaned[-1].is_null()).select("row", pl.col(name).cast(pl.String))):
-                if name in self._optional:
-                    unread = unread.filter(~pl.col(name).str.to_lowercase().is_in(_ABSENT))
-                for row, value in unread.head(1).rows():
-                    seen = "it is empty" if value is None else f"found {value[:60]!r}"
-                    problems.append((row, f"row {row}, column {column!r}: expected {wanted}, but {seen}"))
-        if problems:
-            raise InvalidInput(min(problems, key=lambda problem: problem[0])[1])
-        return pl.DataFrame(cleaned)
+        """`block` has `row`, and then a column for each field. Empty rows are dropped."""
+        block = block.rename(dict(zip(block.columns[1:], self._found, strict=True)))
+        arms = _names(block["arm"])
+        if arms.has_nulls():
+            is_filled = block.select(pl.any_horizontal(_tidied(pl.exclude("row")).is_not_null())).to_series()
+            block, arms = block.filter(is_filled), arms.filter(is_filled)
+        cleaned = [arms if name == "arm" else self._read(block, name) for name in self._found]
+        if faults := [fault for values in cleaned if (fault := self._first_fault(block, values))]:
+            row, problem = min(faults, key=lambda fault: fault[0])
+            raise InvalidInput(f"row {row}, {problem}")
+        return pl.DataFrame([block["row"], *cleaned])
+
+    def _read(self, block: pl.DataFrame, name: str) -> pl.Series:
+        """Null where a cell cannot be read."""
+        if name not in self._readers:
+            return _by_distinct(block[name], _context)
+        try:
+            return self._readers[name][0](block[name]).alias(name)
+        except InvalidInput as error:
+            raise InvalidInput(f"row {block['row'][0]}, column {self._found[name]!r}: {error}") from None
+
+    def _first_fault(self, block: pl.DataFrame, values: pl.Series) -> tuple[int, str] | None:
+        name = values.name
+        if name not in self._readers or not values.has_nulls():
+            return None
+        unread = block.select("row", name).filter(values.is_null()).with_columns(_tidied(pl.col(name)))
+        if name in self._optional:
+            unread = unread.filter(~pl.col(name).str.to_lowercase().is_in(_ABSENT))
+        if unread.is_empty():
+            return None
+        row, value = unread.row(0)
+        seen = "it is empty" if value is None else f"found {value[:60]!r}"
+        return row, f"column {self._found[name]!r}: expected {self._readers[name][1]}, but {seen}"
 
 
-def _tidied(text: pl.Expr) -> pl.Expr:
-    text = text.str.strip_chars()
+def _tidied(cells: pl.Expr) -> pl.Expr:
+    text = cells.cast(pl.String).str.strip_chars()
     return pl.when(text != "").then(text)
 
 
@@ -74,7 +85,7 @@ def _by_distinct(values: pl.Series, read: Callable[[pl.Expr], pl.Expr]) -> pl.Se
     """Reads each distinct value once, which pays in columns that have few."""
     values = values.cast(pl.String)
     distinct = values.unique().drop_nulls()
-    results = pl.select(read(pl.lit(distinct))).to_series()
+    results = pl.select(read(_tidied(pl.lit(distinct)))).to_series()
     if results.equals(distinct, check_dtypes=True):
         return values
     return values.replace_strict(distinct, results, default=None, return_dtype=results.dtype)
@@ -98,12 +109,15 @@ def _names(values: pl.Series) -> pl.Series:
 
 
 def _ids(values: pl.Series) -> pl.Series:
-    text = pl.lit(values).cast(pl.String)
-    return pl.select(pl.when(text.str.len_chars() <= limits.ID_LENGTH).then(text)).to_series()
+    ids = values.cast(pl.String).str.strip_chars()
+    return pl.select(pl.when(ids.str.len_chars().is_between(1, limits.ID_LENGTH)).then(ids)).to_series()
 
 
 def _clicks(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.String and ((clicked := values == "1") | (values == "0")).all():
+    if values.dtype == pl.Boolean:
+        return values
+    one, zero = (1, 0) if values.dtype.is_numeric() else ("1", "0")
+    if ((clicked := values == one) | (values == zero)).all():
         return clicked
 
     def read(text: pl.Expr) -> pl.Expr:
@@ -116,7 +130,7 @@ def _clicks(values: pl.Series) -> pl.Series:
 def _numbers(values: pl.Series) -> pl.Expr:
     numbers = values.cast(pl.Float64, strict=False)
     if values.dtype == pl.String and numbers.has_nulls():
-        numbers = values.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        numbers = values.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return pl.lit(numbers)
 
 
@@ -128,7 +142,7 @@ def _propensities(values: pl.Series) -> pl.Series:
 def _features(values: pl.Series) -> pl.Series:
     number = _numbers(values)
     # 1,234 may be a little over one, or over a thousand.
-    is_unclear = pl.lit(values).cast(pl.String).str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
+    is_unclear = pl.lit(values).cast(pl.String).str.contains(r"^\s*-?[1-9]\d{0,2},\d{3}\s*$")
     return pl.select(pl.when((number.abs() <= limits.REWARD_VALUE) & ~is_unclear).then(number)).to_series()
 
 

@@ -1,5 +1,7 @@
 """Reads a column of times, however they are spelled, and never guesses between day and month."""
 
+from collections import Counter
+
 import polars as pl
 
 from stream_bandit.errors import InvalidInput
@@ -7,20 +9,24 @@ from stream_bandit.errors import InvalidInput
 _DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"]
 _DAY_FIRST, _MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 # Polars reads a spelling of fixed width seven times as fast, so those are tried first.
+_OFFSET = "%:z"
 _FIXED_CLOCKS = [
-    f"%H:%M:%S{fraction}{utc}" for fraction in ("", ".%3f", ".%6f") for utc in ("", "Z", "+00:00")
+    f"%H:%M:%S{fraction}{zone}"
+    for fraction in ("", ".%3f", ".%6f", ".%9f")
+    for zone in ("", "Z", " UTC", _OFFSET)
 ]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M:%S%.f UTC", "%H:%M", "%H:%M%#z", "%I:%M:%S %p", "%I:%M %p"]
+_EPOCH = "epoch"
 # Epoch units can be told apart from 1973 on. A small number is more likely a spreadsheet's day count.
 _EARLIEST, _LATEST = 1e11, 4.1e12
 
 
 class TimeReader:
-    """Reads one column, block after block. It remembers the spellings that worked, to try them first."""
+    """Reads one column, block after block. The spelling that has read the most is tried first."""
 
     def __init__(self, time_format: str | None) -> None:
-        self._given = time_format
-        self._working: list[str] = [time_format] if time_format else []
+        self._is_given = bool(time_format)
+        self._read_by = Counter({time_format or _EPOCH: 0})
         self._slashed: str | None = None
 
     def read(self, values: pl.Series) -> pl.Series:
@@ -32,20 +38,30 @@ class TimeReader:
         return pl.select(pl.when(times.is_between(_EARLIEST, _LATEST)).then(times)).to_series()
 
     def _read_text(self, texts: pl.Series) -> pl.Series:
-        times = _parse(texts, self._working[0]) if self._working else _from_epoch(texts)
-        for known in self._working[1:]:
-            if times.has_nulls():
-                times = times.fill_null(_parse(texts.set(times.is_not_null(), None), known))
-        if self._given:
+        # A spelling is several times slower on a text that it does not fit.
+        [(usual, _)] = self._read_by.most_common(1)
+        times = _parse(texts, usual)
+        self._read_by[usual] += times.count()
+        if not len(places := (times.is_null() & texts.is_not_null()).arg_true()):
             return times
-        if self._working and times.has_nulls():
-            times = times.fill_null(_from_epoch(texts))
-        while len(unread := texts.filter(times.is_null()).drop_nulls()) and (spelling := self._find(unread)):
-            self._working.append(spelling)
-            times = times.fill_null(_parse(texts, spelling))
+        return times.scatter(places, self._read_unusual(texts.gather(places).str.strip_chars()))
+
+    def _read_unusual(self, texts: pl.Series) -> pl.Series:
+        times = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
+        known = [spelling for spelling, _ in self._read_by.most_common()]
+        # A text such as NA must not end the search.
+        may_be_time = texts.str.contains(r"\d")
+        while len(unread := texts.filter(is_unread := times.is_null() & may_be_time)):
+            if (spelling := known.pop(0) if known else self._find(unread)) is None:
+                break
+            found = _parse(unread, spelling)
+            self._read_by[spelling] += found.count()
+            times = times.scatter(is_unread.arg_true(), found)
         return times
 
     def _find(self, unread: pl.Series) -> str | None:
+        if self._is_given:
+            return None
         first = unread.head(1)
         dates = [self._order_of(unread)] if first.str.contains(r"^\d\d?/\d\d?/\d{4}")[0] else _DATES
         for date in dates:
@@ -53,7 +69,7 @@ class TimeReader:
                 *(f"{date}{gap}{clock}" for gap in " T" for clock in _FIXED_CLOCKS + _CLOCKS),
                 date,
             ):
-                if spelling not in self._working and not _parse(first, spelling).has_nulls():
+                if spelling not in self._read_by and not _parse(first, spelling).has_nulls():
                     return spelling
         return None
 
@@ -71,6 +87,15 @@ class TimeReader:
 
 
 def _parse(texts: pl.Series, spelling: str) -> pl.Series:
+    if spelling == _EPOCH:
+        return _from_epoch(texts)
+    if spelling.endswith(tuple(each for each in _FIXED_CLOCKS if each.endswith(_OFFSET))):
+        # With its offset apart, such as +01:00, the rest has a fixed width.
+        offsets = texts.str.tail(6)
+        distinct = offsets.unique()
+        ahead = -_parse("1970-01-01 00:00" + distinct, "%Y-%m-%d %H:%M" + _OFFSET)
+        local = _parse(texts.str.head(-6), spelling.removesuffix(_OFFSET))
+        return local - offsets.replace_strict(distinct, ahead)
     return texts.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False).cast(pl.Int64)
 
 

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from stream_bandit.errors import InvalidInput
+from stream_bandit.logfiles.blocks import one_ahead
 from stream_bandit.logfiles.cleaning import CONTEXT, Cleaner
-from stream_bandit.logfiles.files import open_table
+from stream_bandit.logfiles.files import Table, open_table
+from stream_bandit.logfiles.seen_ids import SeenIds
 
 # The names under which a field is found when no flag gives its column.
 USUAL_NAMES = {
@@ -42,11 +44,12 @@ class Log:
         """`row` and each field that the log has. Raises InvalidInput, naming the file, row and cause."""
         required = ("arm", "click", *required)
         self.repeated_ids, row_count = 0, 0
-        with open_table(self.path, lambda names: self._find("arm", names) is not None) as table:
+        with self._open() as table, ExitStack() as stack:
             found = self._resolve(table.names, required)
-            cleaner, seen = Cleaner(found, required, self.numeric, self.time_format), _SeenIds()
-            for block in table.blocks(list(found.values())):
-                block = cleaner.clean(block.rename(dict(zip(block.columns[1:], found, strict=True))))
+            cleaner, seen = Cleaner(found, required, self.numeric, self.time_format), SeenIds()
+            # Reading, cleaning and the caller's work overlap.
+            read = stack.enter_context(closing(one_ahead(table.blocks(list(found.values())))))
+            for block in stack.enter_context(closing(one_ahead(map(cleaner.clean, read)))):
                 if "id" in found:
                     is_new = seen.add(block["id"])
                     self.repeated_ids += len(block) - int(is_new.sum())
@@ -58,8 +61,11 @@ class Log:
                 raise InvalidInput("there are no rows below the header")
 
     def has_column(self, name: str) -> bool:
-        with open_table(self.path, lambda names: self._find("arm", names) is not None) as table:
+        with self._open() as table:
             return _match(name, table.names) is not None
+
+    def _open(self) -> AbstractContextManager[Table]:
+        return open_table(self.path, is_header=lambda names: self._find("arm", names) is not None)
 
     def _find(self, name: str, names: list[str]) -> str | None:
         given = self.columns.get(name)
@@ -105,25 +111,3 @@ def _match(wanted: str, names: list[str]) -> str | None:
         return re.sub(r"[\s_-]", "", name).casefold().removeprefix(CONTEXT)
 
     return wanted if wanted in names else next((name for name in names if plain(name) == plain(wanted)), None)
-
-
-class _SeenIds:
-    """Eight bytes for each id: sorted runs of their hashes, merged whenever two are of a size."""
-
-    def __init__(self) -> None:
-        self._runs: list[np.ndarray] = []
-
-    def add(self, ids: pl.Series) -> pl.Series:
-        """Marks the ids that are seen for the first time."""
-        hashes = ids.hash()
-        order = hashes.arg_sort().to_numpy()
-        ordered = hashes.to_numpy()[order]
-        is_new = hashes.is_first_distinct().to_numpy(writable=True)
-        for run in self._runs:
-            is_new[order[run.take(run.searchsorted(ordered), mode="clip") == ordered]] = False
-        while self._runs and len(self._runs[-1]) <= len(ordered):
-            ordered = np.concatenate([self._runs.pop(), ordered])
-            ordered.sort()
-        if len(ordered):
-            self._runs.append(ordered)
-        return pl.Series(is_new)

@@ -38,23 +38,12 @@ def periods_of(log: Log, experiment: str | None) -> Periods:
         keys = [name for name in block.columns if name in ("arm", "experiment") or name.startswith(CONTEXT)]
         start = block["time" if timed else "row"]
         width = _widened(pl.concat([start, sums["start"]]) if len(sums) else start, width)
-        weight = 1 / pl.col("propensity")
-        rows = block.select(
-            *keys,
-            start=start,
-            rows=pl.lit(1.0),
-            clicks=pl.col("click").cast(pl.Float64),
-            weight=weight,
-            weight_squared=weight**2,
-            weighted_clicks=pl.col("click") * weight,
-            weighted_clicks_squared=pl.col("click") * weight**2,
-            most_weight=weight,
-        )
-        sums = _summed(pl.concat([sums, rows]) if len(sums) else rows, keys, width)
+        added = _summed(_sums_of_rows(block, keys, start.name), keys, width)
+        sums = _summed(pl.concat([sums, added]).lazy(), keys, width) if len(sums) else added
         _check_size(sums)
         while len(sums) > _MOST_SUMS and sums["start"].n_unique() > 2:
             width *= 2
-            sums = _summed(sums, keys, width)
+            sums = _summed(sums.lazy(), keys, width)
     pick_experiment(experiment, experiments)
     return Periods(sums, _context_of(sums), timed, width)
 
@@ -69,9 +58,24 @@ def _widened(starts: pl.Series, width: int) -> int:
     return width
 
 
-def _summed(rows: pl.DataFrame, keys: list[str], width: int) -> pl.DataFrame:
+def _sums_of_rows(block: pl.DataFrame, keys: list[str], start: str) -> pl.LazyFrame:
+    click, weight = pl.col("click").cast(pl.Float64), 1 / pl.col("propensity")
+    return block.lazy().select(
+        *keys,
+        start=pl.col(start),
+        rows=pl.lit(1.0),
+        clicks=click,
+        weight=weight,
+        weight_squared=weight**2,
+        weighted_clicks=click * weight,
+        weighted_clicks_squared=click * weight**2,
+        most_weight=weight,
+    )
+
+
+def _summed(rows: pl.LazyFrame, keys: list[str], width: int) -> pl.DataFrame:
     grouped = rows.group_by(*keys, pl.col("start") // width * width)
-    return grouped.agg(pl.col(_SUMS).sum(), pl.col("most_weight").max())
+    return grouped.agg(pl.col(_SUMS).sum(), pl.col("most_weight").max()).collect()
 
 
 def _check_size(sums: pl.DataFrame) -> None:

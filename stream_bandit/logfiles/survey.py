@@ -9,7 +9,8 @@ import xxhash
 
 from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
-from stream_bandit.logfiles.files import BLOCK_BYTES, open_bytes
+from stream_bandit.logfiles.blocks import BLOCK_BYTES
+from stream_bandit.logfiles.files import open_bytes
 from stream_bandit.logfiles.log import Log, pick_experiment
 
 

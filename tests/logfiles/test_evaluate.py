@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from stream_bandit.cli.main import app
 from stream_bandit.errors import InvalidInput
-from stream_bandit.logfiles import files
+from stream_bandit.logfiles import blocks
 from stream_bandit.logfiles.evaluation import evaluate
 from stream_bandit.logfiles.log import Log
 
@@ -73,7 +73,7 @@ def test_a_learning_policy_finds_the_best_arm_whatever_the_order_of_rows(saved, 
     frame = logged(8000, [0.05, 0.05, 0.3], [1 / 3] * 3).with_columns(pl.col("time") // 200 * 200)
     result = evaluate(saved(frame), "thompson")
     assert result.snips.value == pytest.approx(0.29, abs=0.03)
-    monkeypatch.setattr(files, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
     assert evaluate(saved(frame.reverse()), "thompson").snips.value == pytest.approx(result.snips.value)
 
 
@@ -105,7 +105,7 @@ def test_warnings(saved):
 
 
 def test_experiments_in_one_log_are_not_mixed(saved, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1000)
     parts = [
         logged(rows, [0.5], [1.0]).with_columns(experiment=pl.lit(name))
         for name, rows in (("a", 90), ("b", 60))

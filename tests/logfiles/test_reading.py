@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from stream_bandit.errors import InvalidInput
-from stream_bandit.logfiles import files
+from stream_bandit.logfiles import blocks
 from stream_bandit.logfiles.log import Log
 
 PLAIN = "timestamp,arm,click,propensity\n2026-03-14 10:00:00,café,1,0.25\n2026-03-02 11:30:00,7,0,0.75\n"
@@ -48,12 +48,15 @@ SAME = {
     "trailing separators": PLAIN.replace("5\n", "5,\n"),
     "accents apart": PLAIN.replace("é", "e\u0301"),
     "zones": with_times("2026-03-14T11:00:00.000+01:00", "2026-03-02T11:30:00Z"),
+    "offsets": with_times("2026-03-14T04:30:00-05:30", "2026-03-02T13:30:00+02:00"),
+    "offsets without a colon": with_times("2026-03-14T11:00:00+01:00", "2026-03-02T13:30:00+0200"),
     "epoch units": with_times("1773482400", "1772451000000000000"),
     "day first": with_times("14/03/2026 10:00", "02/03/2026 11:30"),
     "month first": with_times("3/14/2026 10:00:00 AM", "3/2/2026 11:30:00 AM"),
     "dots": with_times("14.03.2026 10:00:00", "02.03.2026 11:30:00"),
     "month names": with_times("14 Mar 2026 10:00:00", '"March 2, 2026 11:30"'),
-    "json lines": "\n\n".join(
+    "json lines": "\ufeff"
+    + "\n\n".join(
         json.dumps({"arm": arm, "click": click, "timestamp": time, "propensity": propensity})
         for (arm, click, time, propensity) in [EXPECTED[0], (7, *EXPECTED[1][1:])]
     ),
@@ -123,6 +126,11 @@ def test_fractions_and_zones_may_differ_from_row_to_row(read):
     assert [time - TIMES[0] for _, _, time in read(content)] == list(endings.values())
 
 
+def test_an_optional_time_may_be_absent_in_the_first_rows(read):
+    content = "arm,click,at\na,0,NA\na,0,\na,1,2026-03-14 10:00:00\n"
+    assert [row[2] for row in read(content, columns={"click_time": "at"})] == [None, None, TIMES[0]]
+
+
 def test_nested_json_fields_are_columns(read):
     line = (
         '{"impression_id": 12345678901234567890, "ad": {"name": "a"}, "click": 0, "context": {"app": true}}'
@@ -134,7 +142,7 @@ def test_nested_json_fields_are_columns(read):
 
 @pytest.mark.parametrize("block_bytes", [40, 97, 1000])
 def test_blocks_may_be_cut_anywhere(read, monkeypatch, block_bytes):
-    monkeypatch.setattr(files, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
     content = "impression_id,arm,click\n" + "".join(f'{row % 70},"a\n""{row}",0\n' for row in range(100))
     assert read(content) == [(f'a\n"{row}', False, str(row)) for row in range(70)]
     with pytest.raises(InvalidInput, match="row 102,"):
