@@ -83,10 +83,11 @@ class ContextLearner:
             chances = shares(self._experiment, self._posterior, self._arms, WHOLE, rng, self._now, 1024)
             return rng.choice(ARMS, count, p=chances / chances.sum())
         contexts = zip(_in_own_units(visitors).tolist(), visitors.categories.tolist(), strict=True)
-        tables = np.array(
-            [weights.scores(weights.terms_of(one + other), self._arms) for one, other in contexts]
-        )
-        best = tables[np.arange(count), :, rng.integers(tables.shape[2], size=count)].argmax(axis=1)
+        terms = np.array([weights.terms_of(one + other) for one, other in contexts], np.float32)
+        # Scores are linear in the terms, so each term's table serves all visitors, who take one row each.
+        tables = np.array([weights.scores(term, self._arms) for term in np.eye(terms.shape[1])])
+        drawn = tables.transpose(2, 0, 1)[rng.integers(tables.shape[2], size=count)]
+        best = np.einsum("vt,vta->va", terms, drawn).argmax(axis=1)
         return np.where(rng.random(count) < self._experiment.floor, rng.integers(ARMS, size=count), best)
 
     def learn(self, visitors: Visitors, arms: Ints, rewards: Floats) -> None:
