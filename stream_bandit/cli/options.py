@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,31 +11,49 @@ import typer
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def _flag(name: str, kind: type, help_text: str) -> inspect.Parameter:
+Command = Callable[..., None]
+
+
+def flag(name: str, kind: type, help_text: str) -> inspect.Parameter:
     option = typer.Option(help=help_text, show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-_SETTING_FLAGS = [
-    _flag("config", Path, "YAML file of settings."),
-    _flag("kafka_bootstrap", str, "Kafka brokers, as host:port."),
-    _flag("redis_url", str, "Redis, as a URL."),
-    _flag("namespace", str, "Prefix of topics and Redis keys."),
-]
+def built_from_flags(
+    name: str, build: Callable[..., object], flags: Iterable[inspect.Parameter]
+) -> Callable[[Command], Command]:
+    """A decorator. Typer sees `flags` in place of the command's parameter `name`, which gets `build(**flags)`."""
+    added = {each.name: each for each in flags}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            built = build(**{each: arguments.pop(each) for each in added})
+            command(**arguments, **{name: built})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *added.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the setting flags to a command, and passes it the loaded Settings as its first argument."""
+def _load_settings(**flags: Any) -> object:
+    from stream_bandit.settings import load_settings
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        from stream_bandit.settings import load_settings
+    return load_settings(**flags)
 
-        flags = {flag.name: arguments.pop(flag.name) for flag in _SETTING_FLAGS}
-        command(load_settings(**flags), **arguments)
 
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *_SETTING_FLAGS]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+with_settings = built_from_flags(
+    "settings",
+    _load_settings,
+    [
+        flag("config", Path, "YAML file of settings."),
+        flag("kafka_bootstrap", str, "Kafka brokers, as host:port."),
+        flag("redis_url", str, "Redis, as a URL."),
+        flag("namespace", str, "Prefix of topics and Redis keys."),
+    ],
+)

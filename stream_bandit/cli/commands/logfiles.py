@@ -1,14 +1,12 @@
 """`evaluate` and `replay`: a user's own logs."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bandit.cli.options import AsJson, with_settings
+from stream_bandit.cli.options import AsJson, built_from_flags, flag, with_settings
 
 if TYPE_CHECKING:
     from stream_bandit.logfiles.log import Log
@@ -16,50 +14,34 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_COLUMN_FLAGS = {
-    "arm_column": "The arm that was shown.",
-    "click_column": "Whether it was clicked: 1 or 0, true or false.",
-    "time_column": "When it was shown.",
-    "propensity_column": "The chance with which the arm was chosen.",
-    "id_column": "The impression's id.",
-    "experiment_column": "The experiment's name, in a log that holds several.",
-    "position_column": "The slot that the arm filled.",
-    "click_time_column": "When it was clicked.",
-    "context_columns": "Context fields, separated by commas.",
-    "time_format": "How times are spelled, such as '%d/%m/%Y %H:%M'.",
-}
+_FILE = Annotated[Path, typer.Argument(help="CSV, Parquet or JSON Lines, also gzipped.")]
+_LOG_FLAGS = [
+    inspect.Parameter("file", inspect.Parameter.KEYWORD_ONLY, annotation=_FILE),
+    flag("arm_column", str, "The arm that was shown."),
+    flag("click_column", str, "Whether it was clicked: 1 or 0, true or false."),
+    flag("time_column", str, "When it was shown."),
+    flag("propensity_column", str, "The chance with which the arm was chosen."),
+    flag("id_column", str, "The impression's id."),
+    flag("experiment_column", str, "The experiment's name, in a log that holds several."),
+    flag("context_columns", str, "Context fields, separated by commas."),
+    flag("time_format", str, "How times are spelled, such as '%d/%m/%Y %H:%M'."),
+]
+_REPLAY_FLAGS = [
+    flag("position_column", str, "The slot that the arm filled."),
+    flag("click_time_column", str, "When it was clicked."),
+]
 
 
-def _with_log(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's `log` parameter with the FILE argument and the column flags."""
+def _log(file: Path, context_columns: str | None, time_format: str | None, **flags: str | None) -> "Log":
+    from stream_bandit.logfiles.log import Log
 
-    @functools.wraps(command)
-    def run(*settings: Any, file: Path, **arguments: Any) -> None:
-        from stream_bandit.logfiles.log import Log
-
-        flags = {name: arguments.pop(name) for name in _COLUMN_FLAGS}
-        context = tuple(filter(None, map(str.strip, (flags.pop("context_columns") or "").split(","))))
-        time_format = flags.pop("time_format")
-        columns = {name.removesuffix("_column"): column for name, column in flags.items()}
-        command(*settings, log=Log(file, columns, context, time_format), **arguments)
-
-    file = Annotated[Path, typer.Argument(help="CSV, Parquet or JSON Lines, also gzipped.")]
-    parameters = [
-        parameter.replace(name="file", annotation=file) if parameter.name == "log" else parameter
-        for parameter in inspect.signature(command).parameters.values()
-    ]
-    for name, help_text in _COLUMN_FLAGS.items():
-        flag = Annotated[str | None, typer.Option(help=help_text, show_default=False)]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
-        )
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    context = tuple(filter(None, map(str.strip, (context_columns or "").split(","))))
+    columns = {name.removesuffix("_column"): column for name, column in flags.items()}
+    return Log(file, columns, context, time_format)
 
 
 @app.command()
-@_with_log
+@built_from_flags("log", _log, _LOG_FLAGS)
 def evaluate(
     log: "Log",
     policy: Annotated[
@@ -96,7 +78,7 @@ def evaluate(
 
 @app.command()
 @with_settings
-@_with_log
+@built_from_flags("log", _log, _LOG_FLAGS + _REPLAY_FLAGS)
 def replay(
     settings: "Settings",
     log: "Log",
@@ -124,7 +106,6 @@ def replay(
     if not outcome.impressions:
         print(f"Nothing sent: all {outcome.sent_before:,} rows were already replayed.")
     else:
-        resumed = f", after {outcome.sent_before:,} rows that were already replayed" * bool(
-            outcome.sent_before
-        )
-        print(f"Sent {outcome.impressions:,} impressions and {outcome.clicks:,} clicks{resumed}.")
+        resumed = f", after {outcome.sent_before:,} rows that were already replayed"
+        sent = f"Sent {outcome.impressions:,} impressions and {outcome.clicks:,} clicks"
+        print(f"{sent}{resumed if outcome.sent_before else ''}.")

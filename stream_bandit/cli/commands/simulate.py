@@ -25,13 +25,18 @@ _SCENARIO_HELP = (
 def simulate(
     scenario: Annotated[str, typer.Argument(help=_SCENARIO_HELP)],
     runs: Annotated[
-        int | None, typer.Option(min=1, max=100_000, show_default="40, or 5 with context")
+        int | None,
+        typer.Option(min=1, max=100_000, help="Worlds to play.", show_default="40, or 5 with context"),
     ] = None,
     as_json: AsJson = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw regret over time.")] = None,
-    policy: Annotated[list[str] | None, typer.Option(help="Only this policy; may be repeated.")] = None,
+    policy: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this policy; may be repeated.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
-    processes: Annotated[int | None, typer.Option(min=1, show_default="one for each core")] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="Runs at a time.", show_default="one for each core")
+    ] = None,
 ) -> None:
     """Compare policies by the clicks that they lose. Needs no servers."""
     from rich.console import Console
