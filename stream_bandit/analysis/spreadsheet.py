@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import astuple
 
-from stream_bandit.analysis.report import Report
+from stream_bandit.analysis.shapes import Report
 from stream_bandit.analysis.totals import Total
 
 # A spreadsheet may split cells at a semicolon or line break too, so a formula can start after one.
@@ -18,7 +18,7 @@ _HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_b
 def reports_as_csv(reports: Iterable[Report]) -> str:
     rows = []
     for report in reports:
-        verdicts = dict.fromkeys(report.verdict.ruled_out, "ruled out") | {report.winner or "": "winner"}
+        verdicts = report.verdict.by_arm()
         for arm in report.arms:
             counted = arm.impressions, arm.clicks, arm.reward, arm.rate
             believed = arm.mean, *arm.interval, arm.p_best, arm.share

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from stream_bandit.analysis.report import Report
+from stream_bandit.analysis.shapes import Report
 from stream_bandit.analysis.totals import Total
 
 
@@ -36,18 +37,52 @@ def table_of(
     return table
 
 
-def print_report(console: Console, report: Report) -> None:
-    is_rate = report.reward == "click" and all(arm.value is None for arm in report.arms)
-    style = ".2%" if is_rate else ".4g"
-    name = report.experiment + " (archived)" * report.archived
-    console.print(
-        printable(f"{name}: {report.impressions:,} impressions, {report.clicks:,} clicks"), style="bold"
-    )
-    states = dict.fromkeys(report.verdict.ruled_out, "ruled out") | {report.winner or "": "winner"}
-    rows = (
-        (
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def table(text_headers: Sequence[str], number_headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Text columns come first. Rich's tables would take ten seconds over a month of a thousand arms."""
+    columns = []
+    for index, cells in enumerate(zip([*text_headers, *number_headers], *rows, strict=True)):
+        texts = list(map(printable, cells))
+        widths = list(map(cell_len, texts))
+        widest = max(widths)
+        gaps = (" " * (widest - width) for width in widths)
+        pairs = zip(texts, gaps, strict=True) if index < len(text_headers) else zip(gaps, texts, strict=True)
+        columns.append(list(map("".join, pairs)))
+    header, *lines = map("  ".join, zip(*columns, strict=True))
+    return "\n".join([header, "-" * cell_len(header), *lines])
+
+
+def report_as_text(report: Report) -> str:
+    name = printable(report.experiment) + " (archived)" * report.archived
+    parts = [
+        f"{name}: {counted(report.impressions, 'impression')}, {counted(report.clicks, 'click')}",
+        table(
+            ("Arm", "State"),
+            ("Shown", "Clicks", "Raw", "Estimate", "95% range", "Best", "Share"),
+            _arm_rows(report),
+        ),
+    ]
+    if report.segments:
+        parts.append(table(("Segment", "Leader"), ("Shown", "Clicks", "Best"), _segment_rows(report)))
+    if report.features:
+        effects = ((one.feature, f"{one.on_choice:.1%}", f"{one.on_reward:.1%}") for one in report.features)
+        parts.append(table(("Feature",), ("Moves arms apart", "Moves all arms"), effects))
+    return "\n\n".join([*parts, "\n".join(map(printable, _conclusions(report)))])
+
+
+def _is_in_clicks(report: Report) -> bool:
+    return report.reward == "click" and all(arm.value is None for arm in report.arms)
+
+
+def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
+    style, verdicts = ".2%" if _is_in_clicks(report) else ".4g", report.verdict.by_arm()
+    for arm in sorted(report.arms, key=lambda arm: (arm.state != "live", -arm.p_best, -arm.mean)):
+        yield (
             arm.arm,
-            states.get(arm.arm, arm.state),
+            verdicts.get(arm.arm, arm.state),
             f"{arm.impressions:,}",
             f"{arm.clicks:,}",
             "" if arm.rate is None else format(arm.rate, ".2%" if report.reward == "click" else ".4g"),
@@ -56,25 +91,18 @@ def print_report(console: Console, report: Report) -> None:
             f"{arm.p_best:.0%}",
             f"{arm.share:.1%}",
         )
-        for arm in sorted(report.arms, key=lambda arm: (arm.state != "live", -arm.p_best, -arm.mean))
-    )
-    numbers = ("Shown", "Clicks", "Raw", "Estimate", "95% range", "Best", "Share")
-    console.print(table_of(("Arm", "State"), numbers, rows))
-    if report.segments:
-        console.print(table_of(("Segment", "Leader"), ("Shown", "Clicks", "Best"), _segment_rows(report)))
-    if report.features:
-        effects = ((one.feature, f"{one.on_choice:.1%}", f"{one.on_reward:.1%}") for one in report.features)
-        console.print(table_of(("Feature",), ("Moves arms apart", "Moves all arms"), effects))
 
-    unit = "clicks" if is_rate else "in value"
+
+def _conclusions(report: Report) -> Iterable[str]:
+    unit = "clicks" if _is_in_clicks(report) else "in value"
     gains = {"an even split": report.gain_over_even_split, "the holdout": report.gain_over_holdout}
     for alternative, gain in gains.items():
         if gain:
             low, high = gain.interval
-            console.print(f"Gain over {alternative}: {gain.value:+,.0f} {unit} ({low:+,.0f} to {high:+,.0f})")
-    console.print(printable(f"{'Winner:' if report.winner else 'No winner.'} {report.verdict.explanation}"))
+            yield f"Gain over {alternative}: {gain.value:+,.0f} {unit} ({low:+,.0f} to {high:+,.0f})"
+    yield f"{'Winner:' if report.winner else 'No winner.'} {report.verdict.explanation}"
     for warning in report.warnings:
-        console.print(printable(f"Warning: {warning}"), style="yellow")
+        yield f"Warning: {warning}"
 
 
 def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
@@ -84,7 +112,7 @@ def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
         yield segment.segment, name, f"{segment.impressions:,}", f"{segment.clicks:,}", chance
 
 
-def print_totals(console: Console, totals: Sequence[Total], by_day: bool) -> None:
+def totals_as_text(totals: Sequence[Total], by_day: bool) -> str:
     rows = (
         (
             total.experiment,
@@ -97,4 +125,4 @@ def print_totals(console: Console, totals: Sequence[Total], by_day: bool) -> Non
         for total in totals
     )
     headers = ("Experiment", "Day (UTC)", "Arm") if by_day else ("Experiment", "Arm")
-    console.print(table_of(headers, ("Impressions", "Clicks", "Reward"), rows))
+    return table(headers, ("Impressions", "Clicks", "Reward"), rows)

@@ -34,6 +34,9 @@ class Verdict(Struct):
     reason: Reason | None
     explanation: str
 
+    def by_arm(self) -> dict[str, str]:
+        return dict.fromkeys(self.ruled_out, "ruled out") | ({self.winner: "winner"} if self.winner else {})
+
 
 class _Duels(NamedTuple):
     """Each challenger (row) against each arm (column)."""

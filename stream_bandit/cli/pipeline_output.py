@@ -1,13 +1,17 @@
 """What the pipeline's commands print."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from stream_bandit.operations.dead_letters import Group
-from stream_bandit.operations.retry import Retried
-from stream_bandit.operations.status import Status
-from stream_bandit.operations.topics import Acl, TopicPlan
+if TYPE_CHECKING:
+    from stream_bandit.operations.dead_letters import Group
+    from stream_bandit.operations.retry import Retried
+    from stream_bandit.operations.status import Status
+    from stream_bandit.operations.topics import Acl, TopicPlan
 
 
 def print_json(value: object) -> None:

@@ -4,7 +4,8 @@ import numpy as np
 from msgspec import Struct
 
 from stream_bandit.analysis.reading import Results
-from stream_bandit.analysis.report import Report, build_report
+from stream_bandit.analysis.report import build_report
+from stream_bandit.analysis.shapes import Report
 from stream_bandit.arrays import Floats
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts

@@ -5,8 +5,9 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from stream_bandit.analysis.beliefs import chances_of_best
 from stream_bandit.analysis.propensities import propensity_warning
-from stream_bandit.analysis.report import arm_states, chances_of_best
+from stream_bandit.analysis.report import arm_states
 from stream_bandit.analysis.rounds import rounds_of
 from stream_bandit.analysis.verdict import judge
 from stream_bandit.counts import columns
@@ -15,8 +16,9 @@ from stream_bandit.dashboard.history import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.store.connection import Store
+from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import watch_experiments
-from stream_bandit.store.ledger import read_counts, read_progress
+from stream_bandit.store.ledger import read_progress
 from stream_bandit.store.posteriors import read_posterior
 from stream_bandit.times import HOUR, MINUTE
 
@@ -61,10 +63,9 @@ class Overview:
         found = sorted((one.archived, name) for name, one in everything.items() if search in name.casefold())
         pages = max(-(-len(found) // PAGE), 1)
         page = min(page, pages - 1)
+        shown = [everything[name] for _, name in found[page * PAGE : (page + 1) * PAGE]]
         summaries = []
-        for _, name in found[page * PAGE : (page + 1) * PAGE]:
-            stored = everything[name]
-            counts = read_counts(self._store, stored.generation, stored.definition.exclusion_edges)
+        for stored, counts in zip(shown, read_counts(self._store, shown), strict=True):
             posterior = read_posterior(self._store, stored.generation) or Posterior.empty()
             summaries.append(summary_of(stored, counts, posterior, now))
         return OverviewPage(

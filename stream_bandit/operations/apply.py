@@ -132,7 +132,9 @@ def _first_version(definition: Experiment) -> StoredExperiment:
 
 def _revised(before: StoredExperiment, definition: Experiment, archived: bool = False) -> Change:
     check_compatible(before.definition, definition)
-    if archived == before.archived and not differences(before.definition, definition):
+    # Comparing the texts settles most cases, and is far quicker than listing no differences.
+    is_same = before.definition.model_dump_json() == definition.model_dump_json()
+    if archived == before.archived and (is_same or not differences(before.definition, definition)):
         return Change(before, before)
     after = StoredExperiment(
         definition=definition, generation=before.generation, version=new_version(), archived=archived

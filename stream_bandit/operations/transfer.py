@@ -14,9 +14,10 @@ from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.installation import read_installation
-from stream_bandit.store.ledger import append_delta, read_shard
+from stream_bandit.store.ledger import append_delta
 from stream_bandit.store.replays import Replay, read_replays, restore_replays
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
@@ -56,29 +57,19 @@ class _Versioned(msgspec.Struct):
 
 
 class _File(_Versioned):
-    experiments: list[_Exported]
+    # Each is an _Exported.
+    experiments: list[msgspec.Raw]
 
 
 def export_experiments(settings: Settings, path: Path) -> int:
     """Returns how many were written."""
     with closing(Store(settings)) as store:
-        shards = read_installation(store).shuffle_partitions
-        experiments = read_experiments(store).values()
-        replays = {stored.generation: read_replays(store, stored.generation) for stored in experiments}
-        tables = {
-            name: one for shard in range(shards) for name, one in read_shard(store, shard, shards).items()
-        }
-    exported = []
-    for stored in experiments:
-        counts = tables.get(stored.generation, Counts())
-        columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
-        definition = stored.definition.model_dump(mode="json", exclude_none=True)
-        contexts = counts.contexts.encode() if counts.contexts else None
-        exported.append(
-            _Exported(
-                definition, stored.archived, counts.cells, columns, contexts, replays[stored.generation]
-            )
-        )
+        experiments = [*read_experiments(store).values()]
+        exported = [
+            # Encoded one by one, since lists of numbers take several times the memory of their text.
+            msgspec.Raw(msgspec.json.encode(_export(stored, counts, read_replays(store, stored.generation))))
+            for stored, counts in zip(experiments, read_counts(store, experiments), strict=True)
+        ]
     try:
         path.write_bytes(msgspec.json.encode(_File(FORMAT, exported)))
     except OSError as error:
@@ -108,12 +99,23 @@ def import_experiments(settings: Settings, path: Path) -> int:
     return len(read)
 
 
+def _export(stored: StoredExperiment, counts: Counts, replays: list[Replay]) -> _Exported:
+    columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
+    definition = stored.definition.model_dump(mode="json", exclude_none=True)
+    contexts = counts.contexts.encode() if counts.contexts else None
+    return _Exported(definition, stored.archived, counts.cells, columns, contexts, replays)
+
+
 def _read(path: Path) -> list[_Imported]:
     try:
         text = path.read_text("utf-8-sig")
         if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
             raise ValueError(f"it has format {found}, and this release reads {FORMAT}")
-        return [_restore(exported) for exported in msgspec.json.decode(text, type=_File).experiments]
+        encoded = msgspec.json.decode(text, type=_File).experiments
+        read = [_restore(msgspec.json.decode(one, type=_Exported)) for one in encoded]
+        if len({one.stored.definition.name for one in read}) < len(read):
+            raise ValueError("it lists an experiment twice")
+        return read
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except ValidationError as error:
@@ -127,13 +129,13 @@ def _restore(exported: _Exported) -> _Imported:
     counts, cells = Counts(), exported.cells
     if len(set(cells)) < len(cells):
         raise ValueError(f"{definition.name!r} lists a cell twice")
+    parts = []
     for name, column in exported.columns.items():
-        if not len(column.cell) == len(column.start) == len(column.value) or max(
-            column.cell, default=-1
-        ) >= len(cells):
-            raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
         cell, start = np.array(column.cell, np.int64), np.array(column.start, np.int64)
-        counts.add(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
+        if not len(cell) == len(start) == len(column.value) or (cell >= len(cells)).any():
+            raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
+        parts.append(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
+    counts.add(Counts(), *parts)
     counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived

@@ -6,7 +6,7 @@ import pytest
 
 from stream_bandit.analysis.report import build_report
 from stream_bandit.analysis.spreadsheet import reports_as_csv
-from stream_bandit.analysis.terminal import plain_console, print_report
+from stream_bandit.analysis.terminal import report_as_text, table
 from stream_bandit.analysis.totals import totals_of
 from stream_bandit.errors import InvalidInput
 from stream_bandit.models.fitting import fit
@@ -79,10 +79,7 @@ def test_a_contextual_report_ranks_features_and_averages_shares_over_visitors():
     report = build_report(experiment, counts, fit(experiment.definition, counts, T + DAY), T + DAY)
     assert [one.feature for one in report.features] == ["device", "age"]
     assert [arm.share for arm in report.arms] == pytest.approx([0.7, 0.3], abs=0.07)
-    console = plain_console()
-    with console.capture() as capture:
-        print_report(console, report)
-    assert "device" in capture.get()
+    assert "device" in report_as_text(report)
 
 
 def test_gains_match_a_calculation_on_paper():
@@ -118,10 +115,17 @@ def test_no_csv_cell_is_a_formula(name):
 
 
 def test_names_stay_text_in_the_terminal():
-    console = plain_console()
-    with console.capture() as capture:
-        print_report(console, report_of([], name="[/x]", arms=["[bold]a", "\x1b[2J:smile:"]))
-    assert all(text in capture.get() for text in ("[/x]", "[bold]a", "\\x1b[2J:smile:"))
+    printed = report_as_text(report_of([], name="[/x]", arms=["[bold]a", "\x1b[2J:smile:"]))
+    assert all(text in printed for text in ("[/x]", "[bold]a", "\\x1b[2J:smile:"))
+
+
+def test_columns_line_up_beside_wide_characters():
+    assert table(["Arm"], ["Shown"], [("青い", "7"), ("a", "1,000,000")]).splitlines() == [
+        "Arm       Shown",
+        "---------------",
+        "青い          7",
+        "a     1,000,000",
+    ]
 
 
 def test_totals_split_at_utc_midnight_however_old():

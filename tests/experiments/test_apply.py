@@ -4,8 +4,9 @@ from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import IncompatibleChange, parse_experiment, with_arm, with_fields
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.apply import apply_experiments, archive_experiment, update_experiment
-from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.ledger import Checkpoint, read_shard, write_checkpoint
+from stream_bandit.store.counts import read_counts
+from stream_bandit.store.experiments import read_experiment, read_experiments
+from stream_bandit.store.ledger import Checkpoint, write_checkpoint
 from stream_bandit.store.posteriors import read_posterior, watch_posteriors, write_posteriors
 from stream_bandit.store.replays import Replay, restore_replays
 from stream_bandit.store.sweep import spared, sweep
@@ -135,7 +136,8 @@ def test_a_reset_leaves_nothing_of_the_old_counts_and_all_of_the_others(deployme
     assert len(posteriors.refresh()) == 3
     with store.client() as client:
         last = client.get(store.key("deltas", "last")).decode()
-    counts = read_shard(store, 0, 1)
+    stored = [*read_experiments(store).values()]
+    counts = dict(zip((one.generation for one in stored), read_counts(store, stored), strict=True))
     assert write_checkpoint(store, 0, 1, "0-0", Checkpoint(last, counts))
     assert {"counts:0", "posteriors", "names:G:arms", "names:G:segments", "replays:G"} < mentions(
         store, segmented

@@ -18,7 +18,7 @@ app = typer.Typer()
 @with_settings
 def exclude(
     settings: "Settings",
-    experiment: str,
+    experiment: Annotated[str, typer.Argument(help="The experiment's name.")],
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or a date.")] = None,
     end: Annotated[
         str | None, typer.Option("--to", metavar="TIME", help="The first moment after it.")

@@ -66,7 +66,9 @@ def resume(
 
 @app.command()
 @with_settings
-def export(settings: "Settings", file: Path) -> None:
+def export(
+    settings: "Settings", file: Annotated[Path, typer.Argument(help="The file to write, or replace.")]
+) -> None:
     """Write all experiments and their counts to a JSON file."""
     from stream_bandit.operations.transfer import export_experiments
 
@@ -75,7 +77,9 @@ def export(settings: "Settings", file: Path) -> None:
 
 @app.command("import")
 @with_settings
-def import_(settings: "Settings", file: Path) -> None:
+def import_(
+    settings: "Settings", file: Annotated[Path, typer.Argument(help="A file that `export` wrote.")]
+) -> None:
     """Add an export's experiments and counts to this namespace."""
     from stream_bandit.operations.transfer import import_experiments
 

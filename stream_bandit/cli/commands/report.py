@@ -10,7 +10,9 @@ from stream_bandit.cli.options import AsJson, with_settings
 from stream_bandit.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from stream_bandit.experiments.definition import StoredExperiment
     from stream_bandit.settings import Settings
+    from stream_bandit.store.connection import Store
 
 app = typer.Typer()
 
@@ -38,47 +40,63 @@ def report(
     if as_json and as_csv:
         raise InvalidInput("give --json or --csv, not both")
 
+    from stream_bandit.analysis.reading import find_experiment
+    from stream_bandit.store.connection import Store
+    from stream_bandit.store.experiments import read_experiments
+
+    store = Store(settings)
+    chosen = (
+        [*read_experiments(store).values()] if experiment is None else [find_experiment(store, experiment)]
+    )
+    if since or by:
+        _print_totals(store, chosen, since, bool(by), as_json, as_csv)
+    else:
+        _print_reports(store, chosen, everything, as_json, as_csv)
+
+
+def _print_reports(
+    store: "Store", chosen: "list[StoredExperiment]", as_list: bool, as_json: bool, as_csv: bool
+) -> None:
+    import msgspec
+
+    from stream_bandit.analysis import spreadsheet, terminal
+    from stream_bandit.analysis.reading import read_reports
+    from stream_bandit.analysis.shapes import FORMAT
+
+    reports = list(read_reports(store, chosen))
+    if as_json:
+        typer.echo(msgspec.json.encode({"format": FORMAT, "reports": reports} if as_list else reports[0]))
+    elif as_csv:
+        typer.echo(spreadsheet.reports_as_csv(reports).encode(), nl=False)
+    else:
+        print("\n\n".join(map(terminal.report_as_text, reports)) or "no experiments")
+
+
+def _print_totals(
+    store: "Store",
+    chosen: "list[StoredExperiment]",
+    since: datetime | None,
+    by_day: bool,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
     import msgspec
 
     from stream_bandit import times
     from stream_bandit.analysis import spreadsheet, terminal
-    from stream_bandit.analysis.reading import find_experiment, read_results
-    from stream_bandit.analysis.report import FORMAT, build_report
+    from stream_bandit.analysis.shapes import FORMAT
     from stream_bandit.analysis.totals import totals_of
-    from stream_bandit.store.connection import Store
-    from stream_bandit.store.experiments import watch_experiments
-    from stream_bandit.store.ledger import read_counts
+    from stream_bandit.store.counts import read_counts
 
-    store = Store(settings)
-    if experiment is None:
-        watcher = watch_experiments(store)
-        watcher.refresh()
-        chosen = [watcher.current[name] for name in sorted(watcher.current)]
-    else:
-        chosen = [find_experiment(store, experiment)]
-
-    if since or by:
-        first = times.from_datetime(since) if since else None
-        totals = [
-            total
-            for stored in chosen
-            for total in totals_of(
-                stored.definition.name, read_counts(store, stored.generation), first, bool(by)
-            )
-        ]
-        if as_json:
-            typer.echo(msgspec.json.encode({"format": FORMAT, "totals": totals}))
-        elif as_csv:
-            typer.echo(spreadsheet.totals_as_csv(totals).encode(), nl=False)
-        else:
-            terminal.print_totals(terminal.plain_console(), totals, bool(by))
-        return
-
-    reports = [build_report(*read_results(store, stored), times.now()) for stored in chosen]
+    first = times.from_datetime(since) if since else None
+    totals = [
+        total
+        for stored, counts in zip(chosen, read_counts(store, chosen), strict=True)
+        for total in totals_of(stored.definition.name, counts, first, by_day)
+    ]
     if as_json:
-        typer.echo(msgspec.json.encode({"format": FORMAT, "reports": reports} if everything else reports[0]))
+        typer.echo(msgspec.json.encode({"format": FORMAT, "totals": totals}))
     elif as_csv:
-        typer.echo(spreadsheet.reports_as_csv(reports).encode(), nl=False)
+        typer.echo(spreadsheet.totals_as_csv(totals).encode(), nl=False)
     else:
-        for each in reports:
-            terminal.print_report(terminal.plain_console(), each)
+        print(terminal.totals_as_text(totals, by_day))
