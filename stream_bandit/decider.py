@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
+from stream_bandit import limits
 from stream_bandit.decisions.chooser import Chooser
-from stream_bandit.decisions.mismatch import describe_mismatch
-from stream_bandit.decisions.requests import check_total
-from stream_bandit.decisions.shapes import Context, DecideRequest, Decision
+from stream_bandit.decisions.requests import check_fields, check_size
+from stream_bandit.decisions.shapes import Context, Decision
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.settings import load_settings
 from stream_bandit.store.connection import Store
@@ -48,11 +46,12 @@ class Decider:
     ) -> Decision:
         """One of the eligible `arms`, or of all live arms. Raises UnknownExperiment or InvalidInput."""
         chooser = self._snapshots.catalog.choosers.get(experiment)
+        now = time.time() * 1000.0
         if chooser is None or unit is not None:
             chooser = self._chooser(experiment, unit)
-        elif context is None and (ready := chooser.take_ready(time.time() * 1000, arms)) is not None:
+        elif context is None and (ready := chooser.repeat_last(now, arms)) is not None:
             return ready
-        return chooser.decide(time.time_ns() // 1_000_000, arms, context, unit)[0]
+        return chooser.decide(now, arms, context, unit)[0]
 
     def decide_many(
         self,
@@ -64,13 +63,11 @@ class Decider:
         slots: int = 1,
     ) -> list[Decision]:
         """`count` independent slates, one after another, each of `slots` distinct arms in order."""
-        try:
-            msgspec.convert({"experiment": experiment, "slots": slots, "count": count}, DecideRequest)
-        except msgspec.ValidationError as error:
-            raise InvalidInput(describe_mismatch(error)) from None
-        check_total(slots * count, 0)
+        if not (type(slots) is type(count) is int and 0 < slots <= limits.POSITIONS and count > 0):
+            check_fields(slots=slots, count=count)
         chooser = self._chooser(experiment, unit)
-        return chooser.decide(time.time_ns() // 1_000_000, arms, context, unit, slots, count)
+        check_size(chooser.experiment, slots, count)
+        return chooser.decide(time.time() * 1000.0, arms, context, unit, slots, count)
 
     @property
     def snapshot_age(self) -> float:
@@ -90,9 +87,10 @@ class Decider:
         self.close()
 
     def _chooser(self, experiment: str, unit: str | int | None) -> Chooser:
-        if not self._stop.alive:
-            raise BanditError("this Decider is closed")
-        chooser = self._snapshots.chooser(str(experiment))
+        if (chooser := self._snapshots.catalog.choosers.get(experiment)) is None:
+            if not self._stop.alive:
+                raise BanditError("this Decider is closed")
+            chooser = self._snapshots.chooser(str(experiment))
         if unit is not None and chooser.experiment.sticky:
             raise InvalidInput(
                 "unit: a sticky experiment asks Redis for each unit, so it works over HTTP only"

@@ -89,7 +89,7 @@ def build_allocation(
             return Split({}, [[]])
         table = Table(names, posterior.scores(experiment, names, segment, rows, rng))
         shares = Lottery(table, usable, mixture).propensities[0].tolist() if usable else []
-        rankings = table.rankings(table.columns_of(names), len(names))
+        rankings = table.rankings(names, len(names))
         return Split(dict(zip(usable, shares, strict=True)), rankings.tolist())
 
     default = split(UNSEEN_SEGMENT if experiment.segment_by else WHOLE)

@@ -1,13 +1,13 @@
 """The chances that a table and a mixture give each eligible arm, and draws that follow them exactly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.decisions.mixture import Mixture
-from stream_bandit.decisions.table import Table, Winners
+from stream_bandit.decisions.table import Table
 
 _NOT_PINNED = -1
 
@@ -15,7 +15,7 @@ _NOT_PINNED = -1
 class Draws(NamedTuple):
     """Slates laid end to end. Arms are indices into the eligible list; only a top slot is a holdout."""
 
-    arms: list[int]
+    arms: Ints
     propensities: list[float]
     holdouts: list[bool]
 
@@ -31,14 +31,11 @@ class Lottery:
         self.arms = arms
         self.mixture = mixture
         self.slots = min(slots, len(arms))
-        columns = table.columns_of(arms)
-        pins = dict(mixture.min_shares)
-        if mixture.holdout_arm is not None:
-            pins[mixture.holdout_arm] = pins.get(mixture.holdout_arm, 0.0) + mixture.holdout
+        pins = mixture.pins
         if self.slots == 1:
-            chances = table.wins(columns)[None] * (mixture.policy / table.rows)
+            chances = table.wins(arms)[None] * (mixture.policy / table.rows)
         else:
-            self._rankings = table.rankings(columns, self.slots)
+            self._rankings = table.rankings(arms, self.slots)
             chances = self._ranked_chances(pins) / table.rows
         chances += mixture.floor / len(arms)
         for arm, share in pins.items():
@@ -56,7 +53,7 @@ class Lottery:
             slates[held] = pinned if slots == 1 else self._draw_ranked(pinned, rng)
             holdouts[::slots] = held.tolist()
         cells = slates if slots == 1 else (slates + len(self.arms) * np.arange(slots)).ravel()
-        return Draws(slates.ravel().tolist(), self.propensities.take(cells).tolist(), holdouts)
+        return Draws(slates.ravel(), self.propensities.take(cells).tolist(), holdouts)
 
     def _draw_top(self, count: int, rng: np.random.Generator) -> Ints:
         chances = self.propensities[0]
@@ -87,9 +84,8 @@ class Lottery:
         arms, slots = len(self.arms), self.slots
         cells = (self._rankings + arms * np.arange(slots)).ravel()
         if not pins:
-            return np.bincount(cells, None, arms * slots).reshape(slots, arms) * np.float64(
-                self.mixture.policy
-            )
+            counts = np.bincount(cells, None, arms * slots).reshape(slots, arms)
+            return counts * np.float64(self.mixture.policy)
         shares = np.zeros(arms)
         shares[list(pins)] = list(pins.values())
         own = shares[self._rankings]
@@ -98,34 +94,6 @@ class Lottery:
         chances = np.bincount(cells, stays.ravel(), arms * slots).reshape(slots, arms).astype(np.float64)
         chances[1:] += np.bincount(cells, drops.ravel(), arms * slots).reshape(slots, arms)[:-1]
         return chances
-
-
-def draw_once(
-    table: Table | Winners,
-    arms: Sequence[str],
-    mixture: Mixture,
-    in_holdout: bool | None,
-    random: Callable[[], float],
-) -> tuple[str, float, bool]:
-    """One draw for the top slot, with its propensity and whether it is a holdout. The chances are a Lottery's,
-    without the cost of making one: only the drawn arm's is worked out."""
-    holdout_arm, holdout, min_shares, floor, policy = mixture
-    is_held = holdout_arm is not None and (random() < holdout if in_holdout is None else in_holdout)
-    if holdout_arm is not None and is_held:
-        arm = arms[holdout_arm]
-    elif (lot := random() * (1 - holdout) - policy) < 0:
-        arm = table.winner(int(random() * table.rows), arms)
-    else:
-        arm = arms[int(random() * len(arms))]
-        for index, share in min_shares.items():
-            if (lot := lot - share) < 0:
-                arm = arms[index]
-                break
-    chance = table.wins_of(arm, arms) * (policy / table.rows) + floor / len(arms)
-    if holdout or min_shares:
-        index = arms.index(arm)
-        chance += min_shares.get(index, 0.0) + holdout * (index == holdout_arm)
-    return arm, min(chance, 1.0), is_held
 
 
 def _pick(weights: Floats, count: int, rng: np.random.Generator) -> Ints:

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_bandit import limits
-from stream_bandit.decisions.identity import eligible_digest
 from stream_bandit.decisions.mismatch import describe_mismatch
-from stream_bandit.decisions.mixture import Mixture, mixture_of
 from stream_bandit.decisions.shapes import Context, DecideRequest
 from stream_bandit.errors import InvalidInput
 from stream_bandit.experiments.changes import quoted
@@ -32,40 +30,23 @@ class NoUsableArm(InvalidInput):
         super().__init__(f"arms: {reason}")
 
 
-class Eligible(NamedTuple):
-    """The arms that a request can be given, how traffic is split among them, and the request's digest."""
-
-    arms: Sequence[str]
-    mixture: Mixture
-    digest: str | None
-
-
-def as_requested(arms: Sequence[str | int] | None) -> Requested:
+def as_requested(arms: Iterable[str | int] | None) -> Requested:
     if type(arms) is list:
         return tuple(arms)
     if arms is None:
         return None
     # A string would pass for a list of its letters.
     if isinstance(arms, str | bytes) or not isinstance(arms, Iterable):
-        raise not_names()
+        raise InvalidInput("arms: expected a list of names")
     return tuple(arms)
 
 
-def not_names() -> InvalidInput:
-    return InvalidInput("arms: expected a list of names")
-
-
-def eligible_among(experiment: Experiment, requested: Requested, now: int) -> Eligible:
-    """Raises InvalidInput if the list is malformed or none of it can be served."""
+def check_fields(**fields: object) -> None:
+    """Holds a Python caller's arguments to the rules of a request over HTTP."""
     try:
-        checked = msgspec.convert({"experiment": experiment.name, "arms": requested}, DecideRequest).arms
+        msgspec.convert({"experiment": "any", **fields}, DecideRequest)
     except msgspec.ValidationError as error:
         raise InvalidInput(describe_mismatch(error)) from None
-    names = None if checked is None else list(map(str, checked))
-    arms = experiment.live_arms(now) if names is None else experiment.usable_arms(names, now)
-    if not arms:
-        raise NoUsableArm(experiment, names)
-    return Eligible(arms, mixture_of(experiment, arms), None if names is None else eligible_digest(names))
 
 
 def plain_value(value: object) -> object:
@@ -73,21 +54,26 @@ def plain_value(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def declared_context(fields: Sequence[str], context: Context | None) -> Context | None:
+def declared_context(fields: Sequence[str], context: Context) -> Context:
     """The part of a context that may be stored and published."""
-    declared = {}
+    declared: Context = {}
     for field in fields:
-        if not context or (value := plain_value(context.get(field))) is None:
-            continue
+        value = context.get(field)
+        if type(value) not in (str, int):
+            value = plain_value(value)
         if isinstance(value, str):
-            value = value[: limits.NAME_LENGTH]
-        elif not isinstance(value, int) and not (isinstance(value, float) and math.isfinite(value)):
+            declared[field] = value[: limits.NAME_LENGTH]
+        elif isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            declared[field] = value
+        elif value is not None:
             raise InvalidInput(f"context.{field}: expected a string, a number or a boolean")
-        declared[field] = value
-    return declared or None
+    return declared
 
 
-def check_total(decisions: int, largest_payload: int) -> None:
-    most = min(limits.DECISIONS_PER_REQUEST, limits.ANSWER_PAYLOAD_BYTES // max(largest_payload, 1))
-    if decisions > most:
+def check_size(experiment: Experiment, slots: int, count: int, largest_payload: int = 1) -> None:
+    if slots > 1 and experiment.sticky:
+        raise InvalidInput("slots: a sticky experiment fills one slot")
+    total = slots * count
+    if total > limits.DECISIONS_PER_REQUEST or total * largest_payload > limits.ANSWER_PAYLOAD_BYTES:
+        most = min(limits.DECISIONS_PER_REQUEST, limits.ANSWER_PAYLOAD_BYTES // max(largest_payload, 1))
         raise InvalidInput(f"count: times `slots`, it must be at most {most} for this experiment")

@@ -1,20 +1,16 @@
 """A table of posterior draws. Each row ranks the arms, so a random row is one Thompson sample."""
 
+import math
 from collections.abc import Sequence
-from functools import reduce
-from operator import and_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Ints
-
-Columns = list[int]
+from stream_bandit.arrays import Floats, Ints
+from stream_bandit.decisions.budget import FEWEST_ROWS
 
 _COLUMN_MASK = 2**16 - 1
-# In a wider table, too few requests would share an arm's bits to repay making them.
-_NARROW = 40
 _greatest = np.maximum.reduce
 
 
@@ -24,7 +20,6 @@ class Table:
 
     def __init__(self, arms: Sequence[str], scores: NDArray[np.floating[Any]]) -> None:
         """`scores` is rows by arms, and higher is better."""
-        self.arms = arms
         self.columns = dict(zip(arms, range(len(arms)), strict=True))
         self.rows = len(scores)
         # Infinity with a changed low bit would be NaN.
@@ -32,41 +27,66 @@ class Table:
         bits &= ~_COLUMN_MASK
         bits |= np.arange(len(arms))[:, None]
         self._tagged = bits.view(np.float64)
-        self._cells = self._tagged.reshape(-1).data
-        # For an arm and each other arm, a bit for each row where the other is no better.
-        self._beats: dict[str, dict[str, int]] = {}
+        # In a short or wide table, too few requests would share a comparison to repay making it.
+        is_tall = self.rows > max(FEWEST_ROWS, len(arms))
+        self._duels = Duels(arms, self._tagged) if is_tall else None
 
-    def wins(self, columns: Columns) -> Ints:
+    def wins(self, arms: Sequence[str]) -> Ints:
         """In how many rows each of these arms beats the others."""
+        columns = self._columns_of(arms)
         best = _greatest(self._tagged.take(columns, 0))
         return np.bincount(best.view(np.int64) & _COLUMN_MASK, None, len(self.columns)).take(columns)
 
-    def wins_of(self, arm: str, among: Sequence[str]) -> int:
-        """`wins` for one of the arms."""
-        own = self._tagged[self.columns[arm]]
-        if len(self.arms) > _NARROW:
-            return int(np.count_nonzero(_greatest(self._tagged.take(self.columns_of(among), 0)) == own))
-        if (beats := self._beats.get(arm)) is None:
-            bits = (int.from_bytes(rows.tobytes()) for rows in np.packbits(own >= self._tagged, axis=1))
-            beats = self._beats[arm] = dict(zip(self.arms, bits, strict=True))
-        return reduce(and_, map(beats.__getitem__, among)).bit_count()
-
-    def winner(self, row: int, among: Sequence[str]) -> str:
-        return self.arms[max(self.columns_of(among), key=self._cells[row :: self.rows].__getitem__)]
-
-    def rankings(self, columns: Columns, length: int) -> Ints:
-        """Each row's best `length` of these arms, best first, as indices into `columns`."""
+    def rankings(self, arms: Sequence[str], length: int) -> Ints:
+        """Each row's best `length` of these arms, best first, as indices into `arms`."""
+        columns = self._columns_of(arms)
         best = np.sort(self._tagged.take(columns, 0).T)[:, ::-1][:, :length]
         indices = np.empty(len(self.columns), np.int64)
         indices[columns] = np.arange(len(columns))
         return indices.take(best.view(np.int64) & _COLUMN_MASK)
 
-    def columns_of(self, arms: Sequence[str]) -> Columns:
-        return list(map(self.columns.__getitem__, arms))
+    def contest(self, arms: Sequence[str]) -> "Contest":
+        return self._duels or Winners(self.scores_of(arms))
+
+    def scores_of(self, arms: Sequence[str]) -> Floats:
+        """Arms by rows."""
+        return self._tagged.take(self._columns_of(arms), 0)
+
+    def _columns_of(self, arms: Sequence[str]) -> list[int]:
+        columns = self.columns
+        return [columns[arm] for arm in arms]
+
+
+class Duels:
+    """Compares an arm with each other one once, and keeps a bit for each row where it is no worse."""
+
+    def __init__(self, arms: Sequence[str], scores: Floats) -> None:
+        """`scores` is arms by rows, with no ties."""
+        self.rows = scores.shape[1]
+        self._scores = scores
+        self._by_arm = {arm: own.data for arm, own in zip(arms, scores, strict=True)}
+        self._beats: dict[str, dict[str, int]] = {}
+
+    def winner(self, row: int, among: Sequence[str]) -> str:
+        by_arm, best = self._by_arm, -math.inf
+        for arm in among:
+            if (score := by_arm[arm][row]) > best:
+                winner, best = arm, score
+        return winner
+
+    def wins_of(self, arm: str, among: Sequence[str]) -> int:
+        if (beats := self._beats.get(arm)) is None:
+            bits = np.packbits(self._scores <= self._by_arm[arm], axis=1)
+            packed = map(int.from_bytes, bits.view(f"V{bits.shape[1]}").ravel().tolist())
+            beats = self._beats[arm] = dict(zip(self._by_arm, packed, strict=True))
+        rows = beats[arm]
+        for other in among:
+            rows &= beats[other]
+        return rows.bit_count()
 
 
 class Winners:
-    """Only each row's best arm: all that one draw for the top slot needs, when no other request shares its scores."""
+    """Finds each row's best arm, for one request."""
 
     __slots__ = ("_winners", "rows")
 
@@ -75,8 +95,12 @@ class Winners:
         self._winners: Ints = scores.argmax(0)
         self.rows = len(self._winners)
 
+    def winner(self, row: int, among: Sequence[str]) -> str:
+        return among[self._winners.item(row)]
+
     def wins_of(self, arm: str, among: Sequence[str]) -> int:
         return np.bincount(self._winners, None, len(among)).item(among.index(arm))
 
-    def winner(self, row: int, among: Sequence[str]) -> str:
-        return among[self._winners.item(row)]
+
+# Two ways to all that one draw for the top slot needs: a row's winner, and how many rows an arm wins.
+Contest = Duels | Winners

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
+from stream_bandit.analysis.reading import read_report
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.experiments.changes import UnknownExperiment, parse_arm, parse_experiment, with_arm
 from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
@@ -93,6 +94,11 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
         if stored is None or stored.archived:
             raise UnknownExperiment(name)
         return _respond(stored)
+
+    @route("GET", "/{name}/report", responses={})
+    def report(name: str) -> Response:
+        """Results per arm and the verdict: the same as `stream-bandit report --json`."""
+        return Response(msgspec.json.encode(read_report(store, name)), media_type="application/json")
 
     @route("PUT", "/{name}", openapi_extra=takes(reference(Experiment)))
     def put_experiment(

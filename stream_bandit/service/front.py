@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
 from stream_bandit import limits
-from stream_bandit.decisions.requests import check_total
+from stream_bandit.decisions.requests import check_size
 from stream_bandit.decisions.shapes import DecideRequest
 from stream_bandit.errors import BanditError
 from stream_bandit.service import metrics
@@ -73,7 +73,7 @@ class Front:
         )
         chooser = worker.snapshots.chooser(name)
         if slots > 1 or count > 1:
-            check_total(slots * count, chooser.experiment.largest_payload)
+            check_size(chooser.experiment, slots, count, chooser.experiment.largest_payload)
         decisions = chooser.decide(now, request.arms, request.context, unit, slots, count)
         if unit is not None and chooser.experiment.sticky and not decisions[0].holdout:
             decisions = await worker.sticky.keep(chooser, str(unit), request.arms, decisions, now)

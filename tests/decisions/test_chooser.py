@@ -75,7 +75,8 @@ def test_endless_names_lists_and_segments_take_bounded_memory():
         arms = [f"{index}-{arm}" for arm in range(100)]
         assert chooser.decide(NOW + index // 50, arms, {"user": index})[0].arm in arms
     [deck] = chooser._decks.values()
-    assert len(deck.sightings) < 1100 and len(chooser._named) < 2200 and len(deck.table.arms) < 2300
+    assert len(deck.sightings) < 300 and len(deck.lineup._lists) < 300
+    assert len(deck.lineup._names) < 2200 and len(deck.table.columns) < 2300
 
 
 def test_each_segment_follows_its_own_posterior():
@@ -94,12 +95,29 @@ def test_the_digest_stands_for_the_set_of_eligible_arms():
     assert same == [first, first] and other not in (first, None) and absent is None
 
 
-@pytest.mark.parametrize("arms", [[], [""], [1.5], [["a"]], "ab", 7])
+@pytest.mark.parametrize("arms", [[], [""], [1.5], [["a"]], ["a", None], "ab", 7])
 def test_a_bad_list_of_arms_is_refused(arms):
     chooser = chooser_for()
     chooser.decide(NOW, ["a", "b"])
     with pytest.raises(InvalidInput, match=r"^arms"):
         chooser.decide(NOW, arms)
+
+
+def test_names_come_back_as_plain_text():
+    chooser = chooser_for(arms=["a", 7])
+    for arms in ([7], np.array(["a"]), {"a"}, [np.str_("a")]):
+        assert {type(chooser.decide(NOW, arms)[0].arm) for _ in range(50)} == {str}
+
+
+def test_the_short_way_gives_only_what_decide_would():
+    chooser, arms = chooser_for(arms=["a", "b", {"name": "c", "end": format_time(NOW + 5)}]), ["a", "c"]
+    chooser.decide(NOW, arms, count=2)
+    chooser.decide(NOW, arms)
+    assert {chooser.repeat_last(NOW, ["a", "c"]).arm for _ in range(50)} == {"a", "c"}
+    assert chooser.repeat_last(NOW + 5, arms) is chooser.repeat_last(NOW - 1, arms) is None
+    arms[1] = "b"
+    for other in (arms, None, "ac", np.array(["a", "b", "c"])):
+        assert chooser.repeat_last(NOW, other) is None
 
 
 def test_a_new_posterior_is_used_within_a_second_even_with_no_budget_left():

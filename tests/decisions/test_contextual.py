@@ -61,3 +61,11 @@ def test_a_decision_carries_only_declared_features_and_a_wrong_type_is_named(cho
     for context in [{"age": "31"}, {"age": float("nan")}, {"device": ["tv"]}]:
         with pytest.raises(InvalidInput, match=rf"^context\.{next(iter(context))}: "):
             decide(NOW, None, context)
+
+
+def test_a_few_arms_of_many_get_the_scores_that_they_have_among_all():
+    chooser = contextual_chooser(arms=list("abcdefghijklmnop"))
+    weights = chooser.posterior.weights
+    terms = weights.terms_of([30.0, "tv"])
+    few, among_all = (weights.scores(terms, arms) for arms in (["c", "new", "a"], ["c", "new", *"abdefg"]))
+    np.testing.assert_allclose(few, among_all[:3], rtol=1e-4, atol=1e-6)

@@ -1,6 +1,7 @@
 """Arms are chosen as often as their logged propensities say."""
 
 import itertools
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from stream_bandit.decisions.lottery import Lottery, draw_once
+from stream_bandit.decisions.lottery import Lottery
 from stream_bandit.decisions.mixture import Mixture
 from stream_bandit.decisions.shares import shares
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.single import draw_slate, draw_top
+from stream_bandit.decisions.table import Duels, Table, Winners
 from tests.decisions.given import NOW, assert_follow_their_propensities, chooser_for
 
 CLICKS = {"a": 20, "b": 24, "c": 27, "d": 15, "e": 90}
@@ -50,13 +52,15 @@ def test_every_policy_with_units_and_segments(policy, slots):
     assert_follow_their_propensities([one for decisions in asks for one in decisions], CLICKS)
 
 
-@pytest.mark.parametrize("others", [0, 60], ids=["narrow", "wide"])
+@pytest.mark.parametrize("slots", [1, 3])
+@pytest.mark.parametrize("others", [0, 300], ids=["narrow", "wide"])
 @pytest.mark.parametrize("mix", [(), ("holdout", "min_share", "floor")], ids="+".join)
-def test_a_list_that_never_repeats(mix, others):
+def test_a_list_that_never_repeats(mix, others, slots):
     fields = {"arms": list("abcde")} | {key: value for name in mix for key, value in FEATURES[name].items()}
     chooser = chooser_for(CLICKS, **fields | {"arms": [*fields["arms"], *range(others)]})
-    decisions = [chooser.decide(NOW, [*"dcba", f"unlisted-{index}"])[0] for index in range(5000)]
-    assert_follow_their_propensities(decisions, "abcd")
+    slates = [chooser.decide(NOW, [*"dcba", f"unlisted-{index}"], slots=slots) for index in range(3000)]
+    assert_follow_their_propensities([one for slate in slates for one in slate], "abcd")
+    assert {(one.arm, one.position) for slate in slates for one in slate if one.holdout} <= {("d", 0)}
 
 
 def test_inverse_propensities_stay_unbiased_while_tables_are_redrawn():
@@ -86,7 +90,7 @@ def lotteries(draw):
 @given(lotteries())
 def test_propensities_equal_a_count_of_every_outcome(case):
     table, scores, arms, mixture, slots = case
-    rankings = table.rankings(table.columns_of(arms), len(arms)).tolist()
+    rankings = table.rankings(arms, len(arms)).tolist()
     pins = [(None, mixture.policy), (mixture.holdout_arm, mixture.holdout), *mixture.min_shares.items()]
     expected = np.full((len(arms), len(arms)), mixture.floor / len(arms))
     for row, ranking in zip(scores, rankings, strict=True):
@@ -98,8 +102,13 @@ def test_propensities_equal_a_count_of_every_outcome(case):
     np.testing.assert_allclose(
         Lottery(table, arms, mixture, slots).propensities, expected[:slots], atol=1e-12
     )
-    arm, propensity, _ = draw_once(table, arms, mixture, None, np.random.default_rng(slots).random)
-    assert propensity == pytest.approx(expected[0, arms.index(arm)]) and propensity > 0
+    random = Random(slots)
+    for contest in Duels("abcde", table.scores_of("abcde")), Winners(table.scores_of(arms)):
+        arm, propensity, _ = draw_top(contest, arms, mixture, None, random)
+        assert propensity == pytest.approx(expected[0, arms.index(arm)]) and propensity > 0
+    slate, propensities, _ = draw_slate(table.scores_of(arms), mixture, slots, None, random)
+    assert len(set(slate)) == len(slate) == min(slots, len(arms))
+    assert propensities == pytest.approx(expected[range(len(slate)), slate]) and min(propensities) > 0
 
 
 def test_shares_match_the_chance_of_being_best():

@@ -1,21 +1,27 @@
 """A contextual posterior as decisions need it: draws of each arm's weights, which score any context."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Floats
-from stream_bandit.counts.terms import MISSING, VALUE, category_code, split_terms, term_of
+from stream_bandit.arrays import Floats, Ints
+from stream_bandit.counts.terms import MISSING, VALUE, category_code, split_terms
 from stream_bandit.models.contextual.moments import Scaling
 
 # A number further from its mean than this many standard deviations counts as this far.
 _FARTHEST = 6.0
-_LISTS_REMEMBERED = 256
+
+# A feature's index, the columns of its value and of its being missing, its centre and its scale.
+_Numeric = tuple[int, int, int, float, float]
+# A feature's index, and the column of each category's code.
+_Categorical = tuple[int, dict[int, int]]
 
 
 class Importance(msgspec.Struct, array_like=True):
@@ -57,16 +63,15 @@ class Weights:
         """`context` has a value or None for each feature, in the order of `Features.names`."""
         blank, numeric, categorical = self._plan
         terms = blank.copy()
-        for value, (column, missing_column, centre, scale) in zip(context, numeric, strict=False):
-            if value is None:
+        for feature, column, missing_column, centre, scale in numeric:
+            if (value := context[feature]) is None:
                 terms[missing_column] = 1.0
+            elif -_FARTHEST < (scaled := (value - centre) / scale) < _FARTHEST:
+                terms[column] = scaled
             else:
-                scaled = (value - centre) / scale
-                terms[column] = (
-                    _FARTHEST if scaled > _FARTHEST else -_FARTHEST if scaled < -_FARTHEST else scaled
-                )
-        for value, columns in zip(context[len(numeric) :], categorical, strict=False):
-            if value is not None:
+                terms[column] = math.copysign(_FARTHEST, scaled)
+        for feature, columns in categorical:
+            if (value := context[feature]) is not None:
                 terms[columns.get(category_code(value), -1)] = 1.0
         # The spare last place took the terms that the fit has not seen.
         terms.pop()
@@ -74,17 +79,17 @@ class Weights:
 
     def scores(self, terms: Sequence[float] | Floats, arms: Sequence[str]) -> NDArray[np.float32]:
         """Arms x rows of the expected reward."""
-        if (places := self._places.get(key := tuple(arms))) is None:
-            if len(self._places) > _LISTS_REMEMBERED:
-                self._places.clear()
-            listed = np.array(self.columns_of(arms), np.intp)
-            places = self._places[key] = listed, (listed == len(self.arms)).nonzero()[0].tolist()
-        columns, unknown = places
-        scores: NDArray[np.float32] = np.array(terms, np.float32).dot(self._flat)
-        scores = scores.reshape(len(self.arms) + 1, -1).take(columns, 0)
+        columns, unknown = self._places_of(tuple(arms))
+        vector, rows = np.fromiter(terms, np.float32, len(terms)), self.draws.shape[2]
+        # Copying an arm's draws costs a few times as much as scoring them.
+        are_few = 4 * len(arms) < len(self.arms)
+        draws = self.draws.take(columns, 1).reshape(len(vector), -1) if are_few else self._flat
+        scores: NDArray[np.float32] = vector.dot(draws).reshape(-1, rows)
+        if not are_few:
+            scores = scores.take(columns, 0)
         # Unknown arms share their draws, so each takes them in another order.
         for place in unknown:
-            scores[place] = np.random.default_rng(place).permutation(scores[place])
+            scores[place] = scores[place].take(_order(place, rows))
         return scores
 
     def beliefs(self, arms: Sequence[str], rows: int, rng: np.random.Generator) -> Floats:
@@ -109,9 +114,8 @@ class Weights:
             terms[:, subject == feature] = chosen[:, None] == np.arange(np.count_nonzero(subject == feature))
         return terms
 
-    def columns_of(self, arms: Sequence[str]) -> list[int]:
-        known, unknown = self._columns, len(self.arms)
-        return [known.get(arm, unknown) for arm in arms]
+    def columns_of(self, arms: Sequence[str]) -> Ints:
+        return self._places_of(tuple(arms))[0]
 
     def encode(self) -> bytes:
         lists = (array.tolist() for array in (*self.scaling, self.typical))
@@ -136,30 +140,32 @@ class Weights:
         return self.draws.reshape(len(self.draws), -1)
 
     @cached_property
-    def _places(self) -> dict[tuple[str, ...], tuple[NDArray[np.intp], list[int]]]:
-        """By list of arms: their columns, and the places of the unknown ones."""
-        return {}
+    def _places_of(self) -> Callable[[tuple[str, ...]], tuple[Ints, list[int]]]:
+        """For a list of arms: their columns, and the places of the unknown ones."""
+        known, unknown = {arm: column for column, arm in enumerate(self.arms)}, len(self.arms)
+
+        @lru_cache
+        def places_of(arms: tuple[str, ...]) -> tuple[Ints, list[int]]:
+            columns = np.array([known.get(arm, unknown) for arm in arms], np.int64)
+            return columns, [place for place, arm in enumerate(arms) if arm not in known]
+
+        return places_of
 
     @cached_property
-    def _columns(self) -> dict[str, int]:
-        return {arm: column for column, arm in enumerate(self.arms)}
-
-    @cached_property
-    def _plan(self) -> tuple[list[float], list[tuple[int, int, float, float]], list[dict[int, int]]]:
+    def _plan(self) -> tuple[list[float], list[_Numeric], list[_Categorical]]:
         terms, centres, scales = (array.tolist() for array in self.scaling)
-        column = {term: index for index, term in enumerate(terms)}
+        columns: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        subjects, codes = (array.tolist() for array in split_terms(self.scaling.terms))
+        for column, (subject, code) in enumerate(zip(subjects, codes, strict=True)):
+            columns[subject][code] = column
         numeric = [
-            (
-                column[int(term_of(feature, VALUE))],
-                column.get(int(term_of(feature, MISSING)), -1),
-                centre,
-                scale,
-            )
+            (feature, columns[feature][VALUE], columns[feature].get(MISSING, -1), centre, scale)
             for feature, (centre, scale) in enumerate(zip(centres, scales, strict=True))
         ]
-        subjects, codes = (array.tolist() for array in split_terms(self.scaling.terms))
-        categorical: list[dict[int, int]] = [{} for _ in range(len(numeric), max(subjects) + 1)]
-        for index, (subject, code) in enumerate(zip(subjects, codes, strict=True)):
-            if subject >= len(numeric):
-                categorical[subject - len(numeric)][code] = index
+        categorical = [(feature, by_code) for feature, by_code in columns.items() if feature >= len(numeric)]
         return [1.0] + [0.0] * len(terms), numeric, categorical
+
+
+@lru_cache(maxsize=1024)
+def _order(seed: int, rows: int) -> Ints:
+    return np.random.default_rng(seed).permutation(rows)
