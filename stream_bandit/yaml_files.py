@@ -24,19 +24,25 @@ _SCALARS = {
 _NOT_TEXT = {_TAG + kind for kind in ("bool", "int", "float")}
 # The parser's messages for the commonest slips.
 _PLAINER = {
-    r"found character '\\t'.*": "found a tab; indent with spaces",
-    r"expected <block end>.*": "the indentation does not match the lines above, or a quote ends early",
-    r"expected ',' or '([]}])'.*": r"a comma or a closing \1 is missing, here or on a line above",
-    r"mapping values are not allowed here": "unexpected colon; check the indentation, or quote the text",
+    r"found character that cannot start.*": "found a tab, or text that needs quotes; indent with spaces",
+    r"did not find expected (key|'-').*": "the indentation does not match the lines above, or a quote ends early",
+    r"did not find expected ',' or '([]}])'": r"a comma or a closing \1 is missing, here or on a line above",
+    r"mapping values are not allowed.*": "unexpected colon; check the indentation, or quote the text",
     # An unquoted password that starts with * or ! reads as an alias or a tag, which the message would quote.
     r"(alias|tag|tag handle) ['\"].*": r"\1; if it is text, quote it",
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml parses, for speed. Python builds the tree, since C would crash on deep nesting."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + kind, re.compile(rf"({pattern})\Z")) for kind, pattern in _SCALARS.items()]
     }
+
+    def __init__(self, content: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, content)
+        yaml.composer.Composer.__init__(self)
 
 
 def read_yaml(path: Path, as_text: Collection[str] = ()) -> Any:
