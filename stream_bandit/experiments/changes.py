@@ -73,9 +73,9 @@ def check_compatible(current: Experiment, wanted: Experiment) -> None:
     if current.reward != wanted.reward:
         field, change = "reward", f"changing it from {current.reward} to {wanted.reward}"
     elif current.segment_by != wanted.segment_by:
-        field, change = "segment_by", f"changing it from {_text(current.segment_by)}"
+        field, change = "segment_by", f"changing it from {quoted(current.segment_by)}"
     elif current.features != wanted.features:
-        field, change = "features", f"changing them from {_text(current.features)}"
+        field, change = "features", f"changing them from {quoted(current.features)}"
     elif current.is_contextual != wanted.is_contextual:
         field, change = "model", "adding the first or removing the last of `model` and arm `attributes`"
     elif not current.outcomes.items() <= wanted.outcomes.items():
@@ -92,33 +92,29 @@ def differences(before: Experiment | None, after: Experiment) -> list[str]:
     """One line for each thing added (+), removed (-) or changed (~)."""
     if before is None:
         fields = after.model_dump(exclude_defaults=True, exclude={"name", "arms"})
-        lines = [f"+ {field}: {_text(value)}" for field, value in fields.items()]
+        lines = [f"+ {field}: {quoted(value)}" for field, value in fields.items()]
     else:
         lines = _changed("", before.model_dump(exclude={"arms"}), after.model_dump(exclude={"arms"}))
     old_arms = before.arms_by_name if before else {}
     for arm in after.arms:
         if arm.name in old_arms:
-            lines += _changed(f"arm {_text(arm.name)} ", old_arms[arm.name].model_dump(), arm.model_dump())
+            lines += _changed(f"arm {quoted(arm.name)} ", old_arms[arm.name].model_dump(), arm.model_dump())
         else:
             details = arm.model_dump(exclude_defaults=True, exclude={"name"})
-            lines.append(f"+ arm {_text(arm.name)} {_text(details) if details else ''}".rstrip())
-    lines += [f"- arm {_text(name)}" for name in old_arms if name not in after.arms_by_name]
+            lines.append(f"+ arm {quoted(arm.name)} {quoted(details) if details else ''}".rstrip())
+    lines += [f"- arm {quoted(name)}" for name in old_arms if name not in after.arms_by_name]
     if not lines and list(old_arms) != list(after.arms_by_name):
         lines.append("~ the order of the arms")
     return lines
 
 
-def quoted(name: str) -> str:
-    """A name as it is safe to show in a terminal."""
-    return _text(name)
-
-
 def _changed(prefix: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     # Compared as text, since Python takes true and 1 in a payload as equal.
-    texts = ((field, _text(before[field]), _text(value)) for field, value in after.items())
+    texts = ((field, quoted(before[field]), quoted(value)) for field, value in after.items())
     return [f"~ {prefix}{field}: {old} -> {new}" for field, old, new in texts if old != new]
 
 
-def _text(value: object) -> str:
+def quoted(value: object) -> str:
+    """A name or other value, as it is safe to show in a terminal."""
     text = json.dumps(value, ensure_ascii=False, sort_keys=True)
     return text if text.isprintable() else json.dumps(value, sort_keys=True)

@@ -10,7 +10,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from stream_bandit.analysis.report import Report
+from stream_bandit.analysis.shapes import Report
 from stream_bandit.analysis.terminal import printable
 from stream_bandit.local.process import STREAM_BANDIT
 from stream_bandit.local.visitors import CLICK_RATES, EXPERIMENT, VISITS_PER_SECOND, Visitors, click_rate

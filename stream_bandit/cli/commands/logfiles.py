@@ -53,27 +53,26 @@ def evaluate(
     """Estimate what a policy would have earned on a log. Needs no servers."""
     import msgspec
 
-    from stream_bandit.analysis.terminal import plain_console, printable, table_of
+    from stream_bandit.analysis.terminal import counted, printable, table
     from stream_bandit.logfiles import evaluation
 
     result = evaluation.evaluate(log, policy, experiment)
     if as_json:
         typer.echo(msgspec.json.encode(result))
         return
-    console = plain_console()
-    console.print(
-        f"{result.impressions:,} impressions of {result.arms:,} arms, with {result.clicks:,} clicks "
-        f"({result.logged:.3%}). {printable(policy)} would have earned:"
+    print(
+        f"{counted(result.impressions, 'impression')} of {counted(result.arms, 'arm')}, with "
+        f"{counted(result.clicks, 'click')} ({result.logged:.3%}). {printable(policy)} would have earned:"
     )
     estimates = {"IPS": result.ips, "SNIPS": result.snips, "Doubly robust": result.doubly_robust}
     rows = [
         (name, f"{one.value:.3%}", f"{one.interval[0]:.3%}-{one.interval[1]:.3%}")
         for name, one in estimates.items()
     ]
-    console.print(table_of(["Estimator"], ["Click rate", "95% interval"], rows))
-    console.print(f"Effective sample size: {result.effective_sample_size:,.0f}")
+    print(table(["Estimator"], ["Click rate", "95% interval"], rows))
+    print(f"Effective sample size: {result.effective_sample_size:,.0f}")
     for warning in result.warnings:
-        console.print(printable(f"Warning: {warning}"), style="yellow")
+        print(printable(f"Warning: {warning}"))
 
 
 @app.command()

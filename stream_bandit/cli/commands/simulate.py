@@ -69,14 +69,17 @@ def simulate(
 
 
 def _print_table(summaries: dict[str, "Summary"], runs: int) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
+    from stream_bandit.analysis.terminal import counted, table
 
-    headings = (Column(text, justify="right") for text in ("Clicks lost", "Standard error", "Of textbook's"))
-    table = Table("Policy", *headings, box=box.SIMPLE_HEAD, caption=f"Mean of {runs} run{'s' * (runs > 1)}")
     textbook = summaries["textbook"].regret if "textbook" in summaries else 0
-    for name, (regret, error) in summaries.items():
-        ratio = f"{regret / textbook:.2f}" if textbook else ""
-        table.add_row(name, f"{regret:.2%}", "" if error is None else f"{error:.2%}", ratio)
-    Console().print(table)
+    rows = [
+        (
+            name,
+            f"{regret:.2%}",
+            "" if error is None else f"{error:.2%}",
+            f"{regret / textbook:.2f}" if textbook else "",
+        )
+        for name, (regret, error) in summaries.items()
+    ]
+    print(table(["Policy"], ["Clicks lost", "Standard error", "Of textbook's"], rows))
+    print(f"Mean of {counted(runs, 'run')}")
