@@ -1,4 +1,4 @@
-"""A small ad server that decides in process.
+"""A small ad server that decides in process. From the repository's root:
 
 stream-bandit apply examples/experiments.yaml
 uvicorn examples.ad_server:app --port 8080
@@ -27,7 +27,7 @@ app = FastAPI(lifespan=connect)
 @app.get("/", response_class=HTMLResponse)
 def page(request: Request, visitor: str | None = None) -> str:
     try:
-        decision = request.state.decider.decide("home-banner", unit=visitor)
+        decision = request.state.decider.decide("shop-banner", unit=visitor)
         request.state.publisher.impression(decision)
     except BanditError:
         return HOUSE_AD

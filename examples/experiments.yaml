@@ -1,5 +1,5 @@
 experiments:
-  - name: home-banner
+  - name: shop-banner
     arms:
       - {name: blue, payload: {headline: Autumn sale}}
       - {name: green, payload: {headline: Free delivery}}
