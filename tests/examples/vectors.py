@@ -46,7 +46,7 @@ def expected_of(allocation, request):
     unit = request.get("unit")
     return {
         "segment": segment,
-        "eligible_digest": requested and eligible_digest(requested),
+        "eligible_digest": requested and eligible_digest(sorted(set(requested))),
         "in_holdout": unit and unit_fraction(experiment.name, unit) < mixture.holdout,
         "propensities": [dict(zip(usable, row, strict=True)) for row in chances],
     }
