@@ -1,40 +1,20 @@
 """Reports as tables in a terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from rich import box
 from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
 
-from stream_bandit.analysis.shapes import Report
-from stream_bandit.analysis.totals import Total
-
-
-def plain_console() -> Console:
-    """Reads no markup. Piped output is never cut to a width, which would lose digits."""
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000
-    return console
+if TYPE_CHECKING:
+    from stream_bandit.analysis.shapes import Report
+    from stream_bandit.analysis.totals import Total
 
 
 def printable(text: str) -> str:
     """Spells out control characters, which a terminal would obey."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def table_of(
-    text_headers: Sequence[str], number_headers: Sequence[str], rows: Iterable[Sequence[str]]
-) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=0)
-    for header in text_headers:
-        table.add_column(header, overflow="fold")
-    for header in number_headers:
-        table.add_column(header, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    return table
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from stream_bandit.analysis.terminal import counted, printable
+
 if TYPE_CHECKING:
     from stream_bandit.operations.dead_letters import Group
     from stream_bandit.operations.retry import Retried
@@ -65,7 +67,7 @@ def print_dead_letters(groups: list[Group], as_json: bool) -> None:
         return
     for group in groups:
         # An example is a producer's bytes. Its repr keeps control characters out of the terminal.
-        print(f"{group.count:,} in {group.topic}: {group.reason}")
+        print(f"{group.count:,} in {group.topic}: {printable(group.reason)}")
         print(f"  from {group.first} to {group.last}\n  {group.example_origin}: {group.example!r}")
     if not groups:
         print("no dead letters")
@@ -82,5 +84,8 @@ def print_retried(retried: Retried, as_json: bool) -> None:
         "impressions wait until their clicks, dead letters too, can be read": retried.waiting_for_their_clicks,
     }
     print_notes(
-        [f"recovered {retried.recovered:,} dead letters", *(f"{n:,} {why}" for why, n in left.items() if n)]
+        [
+            f"recovered {counted(retried.recovered, 'dead letter')}",
+            *(f"{n:,} {why}" for why, n in left.items() if n),
+        ]
     )

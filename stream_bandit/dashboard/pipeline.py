@@ -9,7 +9,6 @@ from stream_bandit.settings import Settings
 from stream_bandit.times import MINUTE, SECOND
 
 _LETTERS = 20
-_EXCERPT_BYTES = 300
 
 
 class Letter(Struct):
@@ -36,13 +35,15 @@ class Pipeline:
         status, now = self._status.read(), times.now()
         # Reading letters opens a Kafka consumer, so it is done seldom, and sooner when there are new ones.
         tally = status.events["dead_letters"]
-        if tally and now - self._letters_read_at > (MINUTE if tally == self._letter_tally else 5 * SECOND):
+        if not tally:
+            self._letters = []
+        elif now - self._letters_read_at > (MINUTE if tally == self._letter_tally else 5 * SECOND):
             self._letters = [
                 Letter(
                     letter.arrival,
                     f"{letter.topic}, partition {letter.partition}, offset {letter.offset}",
                     letter.reason,
-                    (letter.original or b"")[:_EXCERPT_BYTES].decode(errors="backslashreplace"),
+                    letter.excerpt,
                 )
                 for letter in recent_dead_letters(self._settings, _LETTERS)
             ]

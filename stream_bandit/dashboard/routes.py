@@ -1,4 +1,4 @@
-"""The dashboard's page, assets and data, and the report route."""
+"""The dashboard's page, assets and data."""
 
 import functools
 import mimetypes
@@ -12,7 +12,6 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 
 from stream_bandit import limits, times
 from stream_bandit.analysis.reading import find_experiment, read_results
-from stream_bandit.analysis.report import build_report
 from stream_bandit.dashboard.cache import Cache
 from stream_bandit.dashboard.experiment import experiment_page
 from stream_bandit.dashboard.overview import Overview
@@ -31,16 +30,10 @@ _Text = Annotated[str, Query(max_length=limits.NAME_LENGTH)]
 
 
 def router(settings: Settings, store: Store) -> APIRouter:
-    routes = APIRouter()
+    routes = APIRouter(include_in_schema=False)
 
-    @routes.get("/v1/experiments/{name:path}/report", tags=["experiments"])
-    def report(name: str) -> Response:
-        """Results per arm and the verdict: the same as `stream-bandit report --json`."""
-        results = read_results(store, find_experiment(store, name))
-        return Response(msgspec.json.encode(build_report(*results, times.now())), media_type=_JSON)
-
-    @routes.get("/", include_in_schema=False)
-    @routes.get("/assets/{path:path}", include_in_schema=False)
+    @routes.get("/")
+    @routes.get("/assets/{path:path}")
     def asset(path: str = "index.html", if_none_match: Annotated[str, Header()] = "") -> Response:
         if (content := _assets().get(path)) is None:
             raise HTTPException(404, "there is no such asset")
@@ -65,7 +58,7 @@ def _assets() -> dict[str, bytes]:
 
 def _data_routes(settings: Settings, store: Store) -> APIRouter:
     """For the dashboard's own scripts; their shapes may change with any release."""
-    routes = APIRouter(prefix="/dashboard", include_in_schema=False)
+    routes = APIRouter(prefix="/dashboard")
     overview, pipeline = Overview(store), Pipeline(settings)
     # Apart, so that a silent Kafka does not hold up the pages that need only Redis.
     from_redis, from_kafka = Cache(), Cache()

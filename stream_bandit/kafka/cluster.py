@@ -61,10 +61,12 @@ class Cluster:
             settings, {"allow.auto.create.topics": embedded, "error_cb": self._connection_errors.append}
         )
         self._settings = settings
+        self._has_asked = False
         self.embedded = embedded
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         """Leaves out those that do not exist."""
+        self._has_asked = True
         if self.embedded:
             with kafka_errors(self._settings):
                 listed = {name: self.admin.list_topics(name, TIMEOUT_SECONDS).topics[name] for name in names}
@@ -110,6 +112,9 @@ class Cluster:
     def _offsets(self, partitions: Iterable[Partition], spec: OffsetSpec) -> dict[Partition, int]:
         """Asks again while a partition is between leaders, as a new one is."""
         partitions, deadline = list(partitions), time.monotonic() + TIMEOUT_SECONDS
+        if partitions and not self._has_asked:
+            # As a client's first call, an offset query now and then waits 3 s, and cannot name a refused login.
+            self.topics({at.topic for at in partitions})
         while True:
             query = self._ask(partitions, spec)
             if len(query.answered()) == len(partitions) or time.monotonic() > deadline:

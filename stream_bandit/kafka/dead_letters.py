@@ -7,6 +7,7 @@ import msgspec
 from stream_bandit.kafka.writer import Writer
 
 ORIGINAL_BYTES = 900_000
+_EXCERPT_BYTES = 300
 
 
 class DeadLetter(msgspec.Struct, gc=False):
@@ -27,6 +28,10 @@ class DeadLetter(msgspec.Struct, gc=False):
     @property
     def key(self) -> str:
         return f"{self.topic}/{self.partition}/{self.offset}"
+
+    @property
+    def excerpt(self) -> str:
+        return (self.original or b"")[:_EXCERPT_BYTES].decode(errors="backslashreplace")
 
     def send(self, writer: Writer, topic: str) -> None:
         """A range that is routed twice writes its letters twice, under the same keys."""

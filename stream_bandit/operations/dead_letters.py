@@ -1,5 +1,6 @@
 """Reads the dead-letter topic."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -13,8 +14,6 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.notes import Origin, read_retried
 from stream_bandit.times import format_time
-
-_EXAMPLE_BYTES = 200
 
 
 class Group(msgspec.Struct):
@@ -47,24 +46,23 @@ def recent_dead_letters(settings: Settings, limit: int) -> list[DeadLetter]:
 
 def group_dead_letters(settings: Settings) -> list[Group]:
     """Largest first."""
-    found: dict[tuple[str, str], tuple[int, int, int, DeadLetter]] = {}
+    arrivals: dict[tuple[str, str], list[int]] = defaultdict(list)
+    latest: dict[tuple[str, str], DeadLetter] = {}
     for letter in _outstanding(settings, None):
-        count, first, last, _ = found.get((letter.reason, letter.topic), (0, letter.arrival, 0, letter))
-        found[letter.reason, letter.topic] = (
-            count + 1,
-            min(first, letter.arrival),
-            max(last, letter.arrival),
-            letter,
-        )
+        arrivals[letter.reason, letter.topic].append(letter.arrival)
+        latest[letter.reason, letter.topic] = letter
     groups = [
-        Group(*key, count, format_time(first), format_time(last), example.key, _beginning_of(example))
-        for key, (count, first, last, example) in found.items()
+        Group(
+            *key,
+            len(each),
+            format_time(min(each)),
+            format_time(max(each)),
+            latest[key].key,
+            latest[key].excerpt,
+        )
+        for key, each in arrivals.items()
     ]
     return sorted(groups, key=lambda group: -group.count)
-
-
-def _beginning_of(letter: DeadLetter) -> str:
-    return (letter.original or b"")[:_EXAMPLE_BYTES].decode(errors="backslashreplace")
 
 
 def _outstanding(settings: Settings, newest: int | None) -> Iterator[DeadLetter]:

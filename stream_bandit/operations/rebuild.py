@@ -62,12 +62,21 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
 
         generations = {stored.definition.name: stored.generation for stored in experiments}
         recover_records(settings, store, generations, not headers, oldest_arrival)
-    return [
+
+    notes = [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
         f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
-        f"not recovered: events that arrived before {format_time(since)}, which Kafka no longer has in full"
-        if since
-        else "Kafka still has every event",
+    ]
+    if not headers:
+        notes.append("those events count for the experiment that they name, even if it was reset after them")
+    if since:
+        notes.append(
+            f"not recovered: events that arrived before {format_time(since)}, which Kafka no longer has in full"
+        )
+    else:
+        notes.append("Kafka still has every event")
+    return [
+        *notes,
         "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units",
     ]
 

@@ -60,20 +60,26 @@ class _Readable(NamedTuple):
 
 
 def retry_dead_letters(settings: Settings) -> Retried:
-    with closing(Store(settings)) as store:
+    # A writer that is used as soon as it is made waits half a second for its producer id.
+    with closing(Store(settings)) as store, closing(Writer(settings)) as writer:
         installation = read_installation(store)
         cluster = Cluster(settings, installation.embedded)
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
+
+        # 1. Read the letters again, by the experiments and mappings as they are now.
         labeller, labels, origins = Labeller(settings, store), Labels(), Origins()
         labeller.refresh()
         readable = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
         if not readable.rows.size:
             return Retried(still_unusable=readable.unusable)
+
+        # 2. Find their ids' other rows in the shuffle topic.
         rows = readable.rows._replace(label=labels.number(labeller.encoded)[readable.rows.label])
         earliest_company = rows.arrival - labeller.longest_window - settings.grace
         logged, contexts = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
         contexts = Contexts.merged([contexts, readable.contexts])
 
+        # 3. Choose those that are still dead, and that can meet all of their clicks.
         everywhere = concatenate(list(logged.values()))
         was_dead = labels.kind[everywhere.label] == Kind.DEAD_LETTER
         done = np.isin(rows.serial, everywhere.serial[~was_dead])
@@ -82,19 +88,24 @@ def retry_dead_letters(settings: Settings) -> Retried:
         held_back = _lacking_clicks(rows, chosen, everywhere, readable.possible_click_keys, labels)
         chosen &= ~held_back
 
+        # 4. Send them through the shuffle, each with its company.
         header = batch.Header(installation.id, len(log.ends), {}, settings.grace, labeller.longest_window, [])
         run = new_version()
-        with closing(Writer(settings)) as writer:
-            for at, end in log.ends.items():
-                recovered = rows.where(chosen & (readable.partition == at.number))
-                own_header = msgspec.structs.replace(header, retry=batch.Retry(run, end))
-                for message in _encode(own_header, recovered, logged[at], contexts, labels, origins):
-                    writer.send(at.topic, message, at.number)
-            writer.flush(60)
+        for at, end in log.ends.items():
+            recovered = rows.where(chosen & (readable.partition == at.number))
+            own_header = msgspec.structs.replace(header, retry=batch.Retry(run, end))
+            for message in _encode(own_header, recovered, logged[at], contexts, labels, origins):
+                writer.send(at.topic, message, at.number)
+        writer.flush(60)
         expect_joined(store, {at.number: end for at, end in cluster.ends(log.ends).items()})
         note_retried(store, origins.describe(rows.serial[done | chosen]))
-    counts = [int(mask.sum()) for mask in (chosen, done, ~intact & ~done, held_back)]
-    return Retried(counts[0], counts[1], readable.unusable, counts[2], counts[3])
+    return Retried(
+        recovered=int(chosen.sum()),
+        recovered_before=int(done.sum()),
+        still_unusable=readable.unusable,
+        too_old=int((~intact & ~done).sum()),
+        waiting_for_their_clicks=int(held_back.sum()),
+    )
 
 
 def _read_again(

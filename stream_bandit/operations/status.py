@@ -1,6 +1,6 @@
 """`status`: lag, tallies, consumers, and what is wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -53,17 +53,12 @@ class StatusReader:
         installation = read_installation(self._store)
         cluster = self._cluster = self._cluster or Cluster(settings, installation.embedded)
         topics = cluster.topics([*settings.source_topics, settings.topic.shuffle])
-        problems = []
-        for check in (
-            lambda: check_server(self._store),
-            lambda: check_topics(installation, settings.source_topics, settings.topic.shuffle, topics),
-        ):
-            try:
-                check()
-            except Unavailable:
-                raise
-            except BanditError as error:
-                problems.append(str(error))
+        problems = [
+            *_refusal(lambda: check_server(self._store)),
+            *_refusal(
+                lambda: check_topics(installation, settings.source_topics, settings.topic.shuffle, topics)
+            ),
+        ]
 
         # The ends are read before the counts, so that nothing can slip between the two.
         partitions = partitions_of({name: topics[name] for name in settings.source_topics if name in topics})
@@ -115,6 +110,16 @@ class StatusReader:
                 f"no clicks in {', '.join(sorted(click_topics))} for {_SILENT // MINUTE} minutes, "
                 f"beside {impressions:,} impressions: check the click producers"
             )
+
+
+def _refusal(check: Callable[[], object]) -> Iterator[str]:
+    """What would stop a consumer is only a problem to show here."""
+    try:
+        check()
+    except Unavailable:
+        raise
+    except BanditError as error:
+        yield str(error)
 
 
 def problems_in(status: Status, now: int) -> list[str]:

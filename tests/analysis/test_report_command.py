@@ -3,17 +3,28 @@ import io
 import json
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
-from typer.testing import CliRunner
 
-from stream_bandit.cli.main import app
+from tests.analysis.commands import in_process
 
 
-def in_process(deployment, *arguments):
-    result = CliRunner().invoke(app, arguments, env=deployment.env, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+def test_every_route_finds_an_oddly_named_experiment(deployment):
+    names = ["two\nlines", "ends\n", "a/report", "/", "50%", "%2F", ".", "..", "a.b", "a?b#c", " 青 "]
+    deployment.init(partitions=1)
+    with httpx.Client(base_url=deployment.serve()) as client:
+        for name in names:
+            part = quote(name, safe="").replace(".", "%2E")
+            path = f"/v1/experiments/{part}"
+            assert client.put(path, json={"arms": ["a"]}).json()["name"] == name
+            assert client.patch(f"{path}/arms/{part}", json={}).json()["arms"][1]["name"] == name
+            assert client.get(path).json()["name"] == name
+            assert client.get(f"{path}/report").json()["experiment"] == name
+            page = client.get("/dashboard/experiment", params={"name": name}).json()
+            assert page["report"]["experiment"] == name
+            assert client.delete(path).status_code == 204
+            assert json.loads(in_process(deployment, "report", name, "--json"))["archived"]
 
 
 def test_report_in_every_form(deployment):

@@ -18,6 +18,7 @@ from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.ledger import sequence_of
 from stream_bandit.store.presence import Presence
+from tests.analysis.commands import in_process
 from tests.faults.harness import last_words, wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment
@@ -78,6 +79,7 @@ def test_init_refuses_a_shuffle_topic_that_would_lose_rows(deployment):
         ),
         (["init", "--kafka-bootstrap", "127.0.0.1:{port}"], 1, "Kafka at 127.0.0.1:{port} is unavailable"),
         (["consume"], 1, "run `stream-bandit init`"),
+        (["rebuild"], 1, "has no namespace"),
         (["init", "--start", "soon"], 2, "--start"),
         (["status", "--namespace", "no spaces"], 2, "namespace"),
     ],
@@ -92,14 +94,14 @@ def test_a_failure_is_one_line_that_names_its_cause(deployment, arguments, code,
 def test_status_names_what_is_wrong(deployment):
     traffic.prepare(deployment, partitions=2)
     deployment.send("impressions", shown(*range(1000)))
-    waiting = json.loads(deployment.cli("status", "--json").stdout)
+    waiting = json.loads(in_process(deployment, "status", "--json"))
     assert waiting["lag"] == 1000
     assert [problem[:10] for problem in waiting["problems"]] == ["no consume", "no clicks "]
 
     deployment.start("consume")
     deployment.send("clicks", [{"impression_id": 1}])
     wait_until(lambda: deployment.drain()["consumers"])
-    assert re.search(r"impressions +1,000\n.*no problems", deployment.cli("status").stdout, re.S)
+    assert re.search(r"impressions +1,000\n.*no problems", in_process(deployment, "status"), re.S)
 
 
 @pytest.mark.parametrize(

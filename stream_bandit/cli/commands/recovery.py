@@ -70,9 +70,10 @@ def export(
     settings: "Settings", file: Annotated[Path, typer.Argument(help="The file to write, or replace.")]
 ) -> None:
     """Write all experiments and their counts to a JSON file."""
+    from stream_bandit.analysis.terminal import counted
     from stream_bandit.operations.transfer import export_experiments
 
-    print(f"exported {export_experiments(settings, file)} experiments to {file}")
+    print(f"exported {counted(export_experiments(settings, file), 'experiment')} to {file}")
 
 
 @app.command("import")
@@ -81,6 +82,7 @@ def import_(
     settings: "Settings", file: Annotated[Path, typer.Argument(help="A file that `export` wrote.")]
 ) -> None:
     """Add an export's experiments and counts to this namespace."""
+    from stream_bandit.analysis.terminal import counted
     from stream_bandit.operations.transfer import import_experiments
 
-    print(f"imported {import_experiments(settings, file)} experiments")
+    print(f"imported {counted(import_experiments(settings, file), 'experiment')}")
