@@ -152,7 +152,9 @@ class Fitter:
                 if self._budget.allows(borrowing=not one.fitted_at):
                     self._fit(one, now)
                 elif one.fitted_at and one.posterior and generation in added:
-                    self._adopt(one, advance(one.stored.definition, one.posterior, _sum(added[generation])))
+                    self._adopt(
+                        one, advance(one.stored.definition, one.posterior, Counts.sum(added[generation]))
+                    )
             except (ArithmeticError, LookupError, ValueError):
                 # One experiment's odd counts must not stop the counting of all.
                 _log.exception("a fit failed", extra={"experiment": one.stored.definition.name})
@@ -180,11 +182,3 @@ class Fitter:
             for generation, posterior in self._unpublished.items():
                 self._allocations.offer(self._experiments[generation].stored, posterior)
             self._unpublished = {}
-
-
-def _sum(deltas: list[Counts]) -> Counts:
-    if len(deltas) == 1:
-        return deltas[0]
-    total = Counts()
-    total.add(*deltas)
-    return total

@@ -5,8 +5,6 @@ import logging
 import threading
 from contextlib import ExitStack, closing
 
-import numpy as np
-
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
@@ -30,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
     """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
-    tune_memory()
+    tune_garbage_collector()
     with closing(Store(settings)) as store:
         check_server(store)
         while not stopping.is_set():
@@ -40,12 +38,10 @@ def consume(settings: Settings, stopping: threading.Event, health: Health) -> No
                 _log.info("the installation has changed; starting again")
 
 
-def tune_memory() -> None:
-    # Each chunk of messages would set off collections, which find nothing and take a quarter of the time.
+def tune_garbage_collector() -> None:
+    """Each chunk of messages would set off collections, which find nothing and take a quarter of the time."""
     gc.freeze()
     gc.set_threshold(100_000)
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse, and does not fault them in again.
-    np.empty(16 << 20, np.uint8)
 
 
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:

@@ -25,8 +25,9 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation
 
-# Few enough messages at a time that their Python objects stay in the CPU's cache.
-_CHUNK = 2_000
+# Messages are read in chunks: enough to spread NumPy's cost per call, and few enough to stay in the CPU's cache.
+_CHUNK_BYTES = 400_000
+_CHUNK_MESSAGES = 800, 5_000
 # In a backlog, batches grow to about the largest that one shuffle message holds.
 _ROWS_PER_SHUFFLE_PARTITION = 14_000
 _LONGEST_READ_SECONDS = 1.0
@@ -49,6 +50,7 @@ class Router:
         self._writer = Writer(settings)
         self.assignment = SourceAssignment(settings, store, cluster, installation)
 
+        self._chunk = _CHUNK_MESSAGES[0]
         self._unpacked: list[tuple[str, list[Any]]] = []
         self._ends: dict[Partition, int] = {}
         self._ends_when_defined: dict[Partition, int] = {}
@@ -84,12 +86,13 @@ class Router:
         count, self._ends_when_defined = 0, {}
         while count < most and (elapsed := time.monotonic() - started) < _LONGEST_READ_SECONDS:
             timeout = max(wait_seconds - elapsed, self.assignment.backlog_patience(count))
-            fetched = self.assignment.read(_CHUNK, timeout)
+            fetched = self.assignment.read(self._chunk, timeout)
             self._keep(fetched)
             self._pack_fetched()
             count += len(fetched.messages)
             if not fetched.is_full:
                 return False
+            self._chunk = _chunk_for(fetched.messages[:10])
         return True
 
     def _keep(self, fetched: Fetched) -> None:
@@ -184,3 +187,8 @@ class Router:
         sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle
         self._topics = self._cluster.topics([*sources, shuffle_topic])
         check_topics(self._installation, sources, shuffle_topic, self._topics)
+
+
+def _chunk_for(sample: list[Any]) -> int:
+    fewest, most = _CHUNK_MESSAGES
+    return min(max(_CHUNK_BYTES * len(sample) // (sum(map(len, sample)) + 1), fewest), most)

@@ -17,6 +17,10 @@ from stream_bandit.store.ledger import (
 
 # A checkpoint rewrites whole tables, so it waits until the deltas that it frees outweigh those.
 _LEAST_BYTES = 200_000
+# Every report and new owner reads the deltas since the checkpoint, however small they are.
+_MOST_DELTAS = 10_000
+# Small deltas take far more memory apart than summed.
+_MOST_RECENT = 16
 
 
 @dataclass
@@ -28,6 +32,13 @@ class _Shard:
     recent: dict[str, list[Counts]] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     bytes_since_checkpoint: int = 0
+
+    def take(self, generation: str, delta: Counts) -> None:
+        self.changed.add(generation)
+        recent = self.recent.setdefault(generation, [])
+        recent.append(delta)
+        if len(recent) > _MOST_RECENT:
+            recent[:] = [Counts.sum(recent)]
 
 
 class Shards:
@@ -58,9 +69,8 @@ class Shards:
                     for generation, blob in delta.counts.items():
                         if shard := group.get(shard_of(generation, self._shard_count)):
                             counts = Counts.decode(blob)
-                            shard.recent.setdefault(generation, []).append(counts)
+                            shard.take(generation, counts)
                             added.setdefault(generation, []).append(counts)
-                            shard.changed.add(generation)
                     for shard in group.values():
                         shard.cursor = delta.id
                         shard.bytes_since_checkpoint += delta.size
@@ -92,6 +102,8 @@ class Shards:
 
 
 def _is_due(shard: _Shard) -> bool:
+    if sequence_of(shard.cursor) - sequence_of(shard.stored_cursor) >= _MOST_DELTAS:
+        return True
     if shard.bytes_since_checkpoint < _LEAST_BYTES:
         return False
     return shard.bytes_since_checkpoint >= 2 * sum(

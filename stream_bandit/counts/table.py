@@ -95,6 +95,15 @@ class Counts:
         present = sums != 0
         return cls(cells, list(columns), keys[present], sums[present])
 
+    @staticmethod
+    def sum(parts: Sequence["Counts"]) -> "Counts":
+        """The sum of one table is that very table."""
+        if len(parts) == 1:
+            return parts[0]
+        total = Counts()
+        total.add(*parts)
+        return total
+
     @property
     def nbytes(self) -> int:
         return self.keys.nbytes + self.values.nbytes + (self.contexts.nbytes if self.contexts else 0)

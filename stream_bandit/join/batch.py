@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import msgspec
 import numpy as np
@@ -68,7 +67,7 @@ class Batch:
         """Keeps only the labels that these rows use."""
         rows = self.rows.take(indexes)
         used = np.bincount(rows.label) > 0
-        labels = list(compress(self.labels, used.tolist()))
+        labels = list(map(self.labels.__getitem__, used.nonzero()[0].tolist()))
         rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1).take(rows.label))
         counted = self.counted[indexes] if self.header.retry else self.counted
         contexts = self.contexts

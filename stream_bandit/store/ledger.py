@@ -14,16 +14,12 @@ import msgspec
 
 from stream_bandit.counts.table import Counts
 from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import read_installation
 
 BEGINNING = "0-0"
 _PAGE = 200
 
 _LOAD = """#!lua flags=no-writes
-local cursor = redis.call('HGET', KEYS[1], ARGV[1])
-if ARGV[2] == '' then return {cursor, redis.call('HGETALL', KEYS[2])} end
-local counts = redis.call('HGET', KEYS[2], ARGV[2])
-return {cursor, counts and {ARGV[2], counts} or {}}
+return {redis.call('HGET', KEYS[1], ARGV[1]), redis.call('HGETALL', KEYS[2])}
 """
 
 _CHECKPOINT = """#!lua
@@ -101,9 +97,9 @@ def read_progress(store: Store) -> int:
         return min(map(int, client.hvals(store.key("watermarks"))), default=0)
 
 
-def load_checkpoint(store: Store, shard: int, only_generation: str = "") -> Checkpoint:
+def load_checkpoint(store: Store, shard: int) -> Checkpoint:
     keys = [store.key("counts", "cursors"), store.key("counts", shard)]
-    cursor, flat = store.run(_LOAD, keys, [shard, only_generation])
+    cursor, flat = store.run(_LOAD, keys, [shard])
     counts = {name.decode(): Counts.decode(blob) for name, blob in zip(flat[::2], flat[1::2], strict=True)}
     return Checkpoint(cursor.decode() if cursor else BEGINNING, counts)
 
@@ -129,33 +125,3 @@ def deltas_after(store: Store, cursor: str) -> Iterator[Delta]:
         for entry_id, fields in entries:
             cursor = entry_id.decode()
             yield Delta(cursor, len(fields[b"counts"]), _delta_decoder.decode(fields[b"counts"]))
-
-
-def read_shard(store: Store, shard: int, shards: int, only_generation: str = "") -> dict[str, Counts]:
-    """Exact and current counts, by generation. They are not folded."""
-    while True:
-        cursor, counts = load_checkpoint(store, shard, only_generation)
-        recent: dict[str, list[Counts]] = {}
-        try:
-            for delta in deltas_after(store, cursor):
-                for generation, blob in delta.counts.items():
-                    if generation == only_generation or (
-                        not only_generation and shard_of(generation, shards) == shard
-                    ):
-                        recent.setdefault(generation, []).append(Counts.decode(blob))
-        except CursorLost:
-            if load_checkpoint(store, shard, only_generation).cursor == cursor:
-                raise
-            continue
-        for generation, added in recent.items():
-            counts.setdefault(generation, Counts()).add(*added)
-        return counts
-
-
-def read_counts(store: Store, generation: str, edges: tuple[int, ...] = ()) -> Counts:
-    """One experiment's exact and current counts, folded at the streams' progress but not across `edges`."""
-    shards = read_installation(store).shuffle_partitions
-    progress = read_progress(store)
-    counts = read_shard(store, shard_of(generation, shards), shards, generation).get(generation, Counts())
-    counts.fold(progress, edges)
-    return counts

@@ -12,7 +12,9 @@ import msgspec
 from stream_bandit import times
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
-from stream_bandit.store.ledger import Checkpoint, read_shard, write_checkpoint
+from stream_bandit.store.counts import read_counts
+from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.ledger import Checkpoint, write_checkpoint
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.servers import local_servers
@@ -98,9 +100,10 @@ def record(directory):
             if not numbers[0]:
                 with deployment.store.client() as client:
                     last = client.get(deployment.store.key("deltas", "last")).decode()
-                write_checkpoint(
-                    deployment.store, 0, 1, "0-0", Checkpoint(last, read_shard(deployment.store, 0, 1))
-                )
+                stored = [read_experiment(deployment.store, one["name"]) for one in EXPERIMENTS]
+                counts = read_counts(deployment.store, stored)
+                tables = dict(zip([one.generation for one in stored], counts, strict=True))
+                write_checkpoint(deployment.store, 0, 1, "0-0", Checkpoint(last, tables))
 
         topic = deployment.settings.topic
         allocations = {

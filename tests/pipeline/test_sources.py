@@ -13,7 +13,6 @@ from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.reader import Reader
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.ledger import read_counts
 from stream_bandit.store.presence import read_consumers
 from tests.support import traffic
 from tests.support.documents import code_block
@@ -115,7 +114,7 @@ def test_made_up_arms_segments_and_placements_are_bounded(running):
         "impressions": limits.UNLISTED_ARMS + 100 + len(sites),
         "dead_letters": 5,
     }
-    counts = read_counts(running.store, read_experiment(running.store, "e").generation)
+    counts = traffic.counts_of(running, "e")
     assert len({cell.placement for cell in counts.cells}) == limits.PLACEMENTS + 1
     assert len({cell.segment for cell in counts.cells}) == limits.SEGMENTS + 1
     assert counts.total_by_arm(columns.IMPRESSIONS)["listed"] == 100 + len(sites)
@@ -155,7 +154,7 @@ def test_a_context_falls_in_the_segment_that_decisions_use(running):
             "impressions", [{"impression_id": number, "experiment": "e", "arm": "a", "context": context}]
         )
         running.drain()
-    counts = read_counts(running.store, stored.generation)
+    counts = traffic.counts_of(running, "e")
     counted = dict(
         zip([cell.segment for cell in counts.cells], counts.total(columns.IMPRESSIONS), strict=True)
     )

@@ -10,8 +10,8 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.terms import INTERCEPT, REWARD, VALUE, term_of
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.operations.apply import apply_experiments
+from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment, watch_experiments
-from stream_bandit.store.ledger import read_counts
 from stream_bandit.store.posteriors import read_posterior
 from tests.support.reference import expected_counts
 from tests.support.waiting import wait_until
@@ -72,19 +72,23 @@ def send(deployment, events):
         deployment.send(topic, messages)
 
 
+def counts_of(deployment, name):
+    return next(read_counts(deployment.store, [read_experiment(deployment.store, name)]))
+
+
 def counted(deployment, column):
     totals = Counter()
     experiments = watch_experiments(deployment.store)
     experiments.refresh()
-    for name, stored in experiments.current.items():
-        for arm, total in read_counts(deployment.store, stored.generation).total_by_arm(column).items():
+    for name in experiments.current:
+        for arm, total in counts_of(deployment, name).total_by_arm(column).items():
             totals[name, arm] = total
     return +totals
 
 
 def sums_of_ages(deployment):
     """Of the contextual experiment's impressions, and of those that were clicked."""
-    contexts = read_counts(deployment.store, read_experiment(deployment.store, "offers").generation).contexts
+    contexts = counts_of(deployment, "offers").contexts
     sums = Counter()
     for products in contexts.products.values():
         _, first, second = products.indexes()
