@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -103,3 +103,10 @@ class Watcher(Generic[_Value]):
             current.pop(field, None)
         self.current, self._head, self._versions = current, head, versions
         return gone | (stale & current.keys())
+
+
+def any_changed(*watchers: Watcher[Any]) -> bool:
+    """One round trip for several watchers of one store. Raises Unavailable."""
+    with watchers[0]._source.store.client() as client:
+        heads: list[bytes | None] = client.mget([watcher._source.head for watcher in watchers])
+    return heads != [watcher._head for watcher in watchers]
