@@ -14,7 +14,7 @@ from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.labels import REWARD_NAMES, Labels
 from stream_bandit.join.rows import Rows
 from stream_bandit.join.rules import Credits, Resolution, Tally
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
 
 # An impression stamped further than this after its arrival is bucketed by its arrival: no bucket is in the future.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stream_bandit.counts.table import Cell
 from stream_bandit.counts.terms import FeatureShape
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 
 REWARD_NAMES = list(REWARDS)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stream_bandit.arrays import Bools, Floats, Ints, run_starts
 from stream_bandit.join.labels import REWARD_NAMES, Kind, Labels
 from stream_bandit.join.rows import Rows
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 
 
 class Tally(IntEnum):

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rewards import REWARDS, Reward
+from stream_bandit.rewards import REWARDS, Reward
 
 _INTERVAL_DRAWS = 2000
 
@@ -47,10 +47,10 @@ class Belief:
 
     def mean_worth(self) -> Floats:
         """What one event is worth."""
-        return self.reward.mean_size(self.experiment, self.sizes) * self.values
+        return self.reward.mean_size(self.experiment.outcomes, self.sizes) * self.values
 
     def draw_worth(self, rows: int, rng: np.random.Generator) -> Floats:
-        return self.reward.draw_size(self.experiment, self.sizes, rows, rng) * self.values
+        return self.reward.draw_size(self.experiment.outcomes, self.sizes, rows, rng) * self.values
 
     def mean(self) -> Floats:
         return self.reward.rate.mean(self.alpha, self.beta) * self.mean_worth()

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.models.priors import RatePrior
-from stream_bandit.models.rates import Rate
+from stream_bandit.rewards.rates import Rate
 
 # The prior odds of a change anywhere in an arm's history, and what the new rate adds to the prior's variance.
 _CHANGE_ODDS = 0.02

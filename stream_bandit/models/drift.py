@@ -13,7 +13,7 @@ from stream_bandit.models import kalman
 from stream_bandit.models.change_points import lone_changes
 from stream_bandit.models.periods import SHORTEST_PERIOD
 from stream_bandit.models.priors import RatePrior
-from stream_bandit.models.rates import Rate
+from stream_bandit.rewards.rates import Rate
 from stream_bandit.times import DAY
 
 _PERIODS = 14

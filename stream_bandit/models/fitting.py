@@ -11,7 +11,7 @@ from stream_bandit.models.contextual.fitting import fit_weights
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 
 
 def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | None = None) -> Posterior:
@@ -45,7 +45,7 @@ def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posteri
     reward, cells, corrected = REWARDS[experiment.reward], delta.cells, experiment.policy == "thompson"
     if not cells:
         return posterior
-    columns = reward.size_columns(experiment)
+    columns = reward.size_columns(experiment.outcomes)
     sums = np.array([delta.total(column) for column in (reward.events, IMPRESSIONS, *columns)]).T
     sums[:, 1] = reward.rate.beta_of(sums[:, 0], sums[:, 1])
     if corrected and (lower := [index for index, cell in enumerate(cells) if cell.position]):

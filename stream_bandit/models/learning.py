@@ -11,9 +11,9 @@ from stream_bandit.models.observations import delay_histogram, numbered, observe
 from stream_bandit.models.periods import outages, period_levels
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
 from stream_bandit.models.priors import RatePrior, learn_prior, standing
-from stream_bandit.models.rewards import REWARDS
 from stream_bandit.models.segments import SegmentEffects, fit_segments
 from stream_bandit.models.surroundings import fit_levels
+from stream_bandit.rewards import REWARDS
 
 # In a segment, the sizes of an arm's events elsewhere count as at most this many events.
 _BORROWED_SIZES = 50
@@ -123,7 +123,7 @@ class _Study:
         parameters = np.empty((len(sizes), 2 + sizes.shape[1]))
         parameters[:-1, 0], parameters[:-1, 1], parameters[-1, :2] = alpha, beta, self.prior
         parameters[:, 2:] = sizes
-        columns = self.reward.size_columns(self.experiment)
+        columns = self.reward.size_columns(self.experiment.outcomes)
         return Posterior(layout, parameters, columns, self.now, levels or {}, segment_variance)
 
     def _segment_rates(
@@ -157,6 +157,6 @@ class _Study:
         return table_of(self.arm, self.bucket, values, (len(self.arms), len(self.times)))
 
     def _size_sums(self, row_of_cell: Ints, rows: int) -> Floats:
-        columns = self.reward.size_columns(self.experiment)
+        columns = self.reward.size_columns(self.experiment.outcomes)
         sums = [sum_by(row_of_cell, self.counts.total(column), rows) for column in columns]
         return np.reshape(sums, (len(columns), rows)).T

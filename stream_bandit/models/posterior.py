@@ -15,7 +15,7 @@ from stream_bandit.models.belief import Belief, Estimates, arm_values, sampled_e
 from stream_bandit.models.contextual.weights import Weights
 from stream_bandit.models.policies import POLICIES, untied
 from stream_bandit.models.priors import fixed_prior
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 
 __all__ = ["WHOLE", "Estimates", "Layout", "Posterior"]
 
@@ -141,7 +141,7 @@ class Posterior:
 
     def parameters_for(self, experiment: Experiment) -> Floats:
         """`parameters` in the experiment's columns: a new definition may be seen before its first fit."""
-        columns = REWARDS[experiment.reward].size_columns(experiment)
+        columns = REWARDS[experiment.reward].size_columns(experiment.outcomes)
         if len(self.parameters) and columns == self.size_columns:
             return self.parameters
         parameters = np.tile(fixed_prior(experiment), (len(self.layout.arm) + 1, 1))

@@ -6,8 +6,8 @@ import numpy as np
 
 from stream_bandit.arrays import Floats
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rates import Rate
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
+from stream_bandit.rewards.rates import Rate
 
 # How far arms differ: the variance of their rates on the natural scale. Its own prior is wide, and centred on
 # arms that differ by about a third; it matters only while there are few arms or few clicks.
@@ -24,7 +24,7 @@ class RatePrior(NamedTuple):
 def fixed_prior(experiment: Experiment) -> Floats:
     """Alpha, beta and the size columns, with nothing learned: the experiment's `prior`, or a flat one."""
     reward, prior = REWARDS[experiment.reward], experiment.prior
-    sizes = reward.size_prior(np.empty((0, len(reward.size_columns(experiment)))), learned=False)
+    sizes = reward.size_prior(np.empty((0, len(reward.size_columns(experiment.outcomes)))), learned=False)
     return np.array([*((prior.alpha, prior.beta) if prior else (1.0, 1.0)), *sizes])
 
 

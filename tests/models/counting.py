@@ -7,7 +7,7 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.shares import shares
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.fitting import fit
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY, HOUR
 
 NOW = 20_000 * DAY + 12 * HOUR

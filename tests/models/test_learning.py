@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from stream_bandit.counts.table import Counts
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.priors import learn_prior
-from stream_bandit.models.rates import BetaBinomial
+from stream_bandit.rewards.rates import BetaBinomial
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
 from tests.models.counting import NOW, experiment, fitted, means, seen, summed, traffic
 

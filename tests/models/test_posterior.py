@@ -14,7 +14,7 @@ from stream_bandit.models.exclusions import excluding, restoring, rounded
 from stream_bandit.models.fitting import advance, fit
 from stream_bandit.models.policies import POLICIES
 from stream_bandit.models.posterior import Posterior
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
 from tests.models.counting import NOW, experiment, fitted, means, seen, summed, traffic
 

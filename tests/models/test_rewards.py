@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from stream_bandit.models.posterior import Posterior
-from stream_bandit.models.rewards import REWARDS
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import HOUR, MINUTE
 from tests.models.counting import experiment, fitted, means, seen, traffic
 

@@ -6,8 +6,8 @@ from stream_bandit import limits
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import IMPRESSIONS, REWARD
 from stream_bandit.counts.table import Counts
-from stream_bandit.models.rates import GammaPoisson
-from stream_bandit.models.rewards.base import REWARD_SQUARED, Reward
+from stream_bandit.rewards.base import REWARD_SQUARED, Reward
+from stream_bandit.rewards.rates import GammaPoisson
 
 
 class Count(Reward):

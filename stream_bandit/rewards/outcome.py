@@ -8,8 +8,7 @@ import scipy  # Loads `special` on first use, which commands that never fit are 
 
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import outcome_column
-from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rewards.base import Reward
+from stream_bandit.rewards.base import Outcomes, Reward
 
 _STRENGTHS = np.geomspace(1, 1000, 13)
 # The prior on log strength is normal, so that two or three like arms do not pin it at its limit.
@@ -22,8 +21,8 @@ class Outcome(Reward):
     def worth(self, values: Floats, outcome_values: Floats) -> Floats:
         return outcome_values
 
-    def size_columns(self, experiment: Experiment) -> list[str]:
-        return [outcome_column(outcome) for outcome in experiment.outcomes]
+    def size_columns(self, outcomes: Outcomes) -> list[str]:
+        return [outcome_column(outcome) for outcome in outcomes]
 
     def size_prior(self, sums: Floats, learned: bool) -> Floats:
         even = np.full(sums.shape[1], 1 / sums.shape[1])
@@ -37,12 +36,12 @@ class Outcome(Reward):
         # The even part keeps a rare, valuable outcome possible for an arm that has not had one.
         return np.asarray(priors[np.argmax(fit + _LOG_PRIOR), 0] + even)
 
-    def mean_size(self, experiment: Experiment, sizes: Floats) -> Floats:
-        return np.asarray(sizes @ list(experiment.outcomes.values()) / sizes.sum(1))
+    def mean_size(self, outcomes: Outcomes, sizes: Floats) -> Floats:
+        return np.asarray(sizes @ list(outcomes.values()) / sizes.sum(1))
 
-    def draw_size(self, experiment: Experiment, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
+    def draw_size(self, outcomes: Outcomes, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
         worth, total = np.zeros((2, rows, len(sizes)))
-        for value, alpha in zip(experiment.outcomes.values(), sizes.T, strict=True):
+        for value, alpha in zip(outcomes.values(), sizes.T, strict=True):
             share = rng.standard_gamma(alpha, total.shape)
             worth += value * share
             total += share

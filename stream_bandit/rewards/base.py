@@ -6,6 +6,7 @@ prior, are the parameters of the size's posterior.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import CLICKS
 from stream_bandit.counts.table import Counts
-from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rates import BetaBinomial, Rate
+from stream_bandit.rewards.rates import BetaBinomial, Rate
 
 # A column that several rewards keep: the sum of squares of impressions' whole rewards.
 REWARD_SQUARED = "reward_squared"
+
+# An experiment's `outcomes`: what each is worth.
+Outcomes = Mapping[str, float]
 
 
 class Reward(ABC):
@@ -39,17 +42,17 @@ class Reward(ABC):
         """How many events carry as much evidence as one independent event."""
         return 1.0
 
-    def size_columns(self, experiment: Experiment) -> list[str]:
+    def size_columns(self, outcomes: Outcomes) -> list[str]:
         return []
 
     def size_prior(self, sums: Floats, learned: bool) -> Floats:
         """A value per size column, given arms x columns of sums. Textbook policies ask for no learning."""
         return np.empty(0)
 
-    def mean_size(self, experiment: Experiment, sizes: Floats) -> Floats:
+    def mean_size(self, outcomes: Outcomes, sizes: Floats) -> Floats:
         """`sizes` is arms x size columns, prior included."""
         return np.ones(len(sizes))
 
-    def draw_size(self, experiment: Experiment, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
+    def draw_size(self, outcomes: Outcomes, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
         """Draws of the mean size, which broadcast to rows x arms."""
         return np.ones(len(sizes))

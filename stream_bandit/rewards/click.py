@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_bandit.arrays import Floats
-from stream_bandit.models.rewards.base import Reward
+from stream_bandit.rewards.base import Reward
 
 
 class Click(Reward):

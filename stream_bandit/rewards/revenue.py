@@ -10,8 +10,7 @@ import numpy as np
 from stream_bandit import limits
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.columns import REWARD
-from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rewards.base import REWARD_SQUARED, Reward
+from stream_bandit.rewards.base import REWARD_SQUARED, Outcomes, Reward
 
 # Impressions whose whole reward is above zero.
 PAID = "paid"
@@ -30,7 +29,7 @@ class Revenue(Reward):
     def statistics(self, rewards: Floats) -> dict[str, Floats]:
         return {PAID: (rewards > 0).astype(np.float64), REWARD_SQUARED: rewards * rewards}
 
-    def size_columns(self, experiment: Experiment) -> list[str]:
+    def size_columns(self, outcomes: Outcomes) -> list[str]:
         return [PAID, REWARD, REWARD_SQUARED]
 
     def size_prior(self, sums: Floats, learned: bool) -> Floats:
@@ -45,10 +44,10 @@ class Revenue(Reward):
             payments = np.clip(0.25 / np.expm1(min(between_arms, 50)), *_PRIOR_PAYMENTS)
         return np.array([payments, payments * amount, payments * amount * amount * (1 + dispersion)])
 
-    def mean_size(self, experiment: Experiment, sizes: Floats) -> Floats:
+    def mean_size(self, outcomes: Outcomes, sizes: Floats) -> Floats:
         return sizes[:, 1] / sizes[:, 0]
 
-    def draw_size(self, experiment: Experiment, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
+    def draw_size(self, outcomes: Outcomes, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
         dispersion = _dispersion(sizes)
         return sizes[:, 1] / dispersion / rng.standard_gamma(1 + sizes[:, 0] / dispersion, (rows, len(sizes)))
 
