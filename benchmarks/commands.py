@@ -14,6 +14,7 @@ import yaml
 from benchmarks import harness
 from benchmarks.harness import Row
 from stream_bandit import times
+from stream_bandit.analysis.terminal import counted
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.dashboard import routes
@@ -168,7 +169,7 @@ def recovering(letters: int, count: int) -> Iterator[Row]:
         consumer.stop()
 
         size = f"{letters:,} letters"
-        yield command(deployment, f"`status`, {size} and {count:,} experiments", "status", says="lag")
+        yield command(deployment, f"`status`, {size}", "status", says="lag")
         yield command(
             deployment, f"`dead-letters list`, {size}", "dead-letters", "list", says=f"{letters:,} in"
         )
@@ -190,7 +191,7 @@ def recovering(letters: int, count: int) -> Iterator[Row]:
 
         with deployment.store.client() as client:
             client.unlink(*client.scan_iter(deployment.store.key("*"), count=10_000))
-        work = f"`rebuild`, {count:,} experiments and {letters:,} events"
+        work = f"`rebuild`, {counted(count, 'experiment')} and {letters:,} impressions"
         yield command(deployment, work, "rebuild", says=f"recovered {count} ", runs=1)
 
 

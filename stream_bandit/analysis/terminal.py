@@ -79,7 +79,7 @@ def _conclusions(report: Report) -> Iterable[str]:
     for alternative, gain in gains.items():
         if gain:
             low, high = gain.interval
-            yield f"Gain over {alternative}: {gain.value:+,.0f} {unit} ({low:+,.0f} to {high:+,.0f})"
+            yield f"Gain over {alternative}: {gain.value:+z,.0f} {unit} ({low:+z,.0f} to {high:+z,.0f})"
     yield f"{'Winner:' if report.winner else 'No winner.'} {report.verdict.explanation}"
     for warning in report.warnings:
         yield f"Warning: {warning}"

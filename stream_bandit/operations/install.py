@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from stream_bandit import limits
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join.partition import JoinState
@@ -17,7 +18,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.versioned import new_version
-from stream_bandit.times import parse_time
+from stream_bandit.times import format_duration, parse_duration, parse_time
 
 Start = Literal["earliest", "latest"] | int
 
@@ -35,6 +36,16 @@ def parse_start(start: str | None) -> Start | None:
         return parse_time(start)
     except ValueError as error:
         raise InvalidInput(f"--start: use earliest or latest, or else {error}") from None
+
+
+def parse_longest_window(text: str) -> int:
+    try:
+        window = parse_duration(text)
+    except ValueError as error:
+        raise InvalidInput(f"--longest-window: {error}") from None
+    if not 0 < window <= limits.WINDOW:
+        raise InvalidInput(f"--longest-window: must be above 0 and at most {format_duration(limits.WINDOW)}")
+    return window
 
 
 def install(
@@ -64,10 +75,8 @@ def install(
                 )
             installation, joins = new_installation(settings, prepared, embedded), joins_from(ends)
         else:
-            installation, joins = (
-                msgspec.structs.replace(previous, shuffle_retention=prepared.shuffle_retention),
-                {},
-            )
+            installation = msgspec.structs.replace(previous, shuffle_retention=prepared.shuffle_retention)
+            joins = {}
 
         new = {
             name: prepared.topics[name] for name in settings.source_topics if name not in installation.streams
@@ -75,6 +84,10 @@ def install(
         installation.streams = installation.streams | start_streams(cluster, new, where)
         if start and not new:
             notes.append("--start was not used: counting has begun, and goes on from where it is")
+        if partitions not in (topics.DEFAULT_PARTITIONS, fixed := installation.shuffle_partitions):
+            notes.append(
+                f"--partitions changes no topic that exists: counting is spread over {fixed}, for good"
+            )
         if not write_installation(store, installation, previous, joins):
             raise BanditError("another `init` ran at the same time; run it again")
     return [*prepared.notes, *notes]

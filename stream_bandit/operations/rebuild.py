@@ -52,16 +52,10 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
         write_installation(store, installation, None, joins)
 
-        def oldest_arrival() -> int:
-            topic = settings.topic.impressions
-            starts = {
-                Partition(topic, at): offset for at, offset in installation.streams[topic].starts.items()
-            }
-            in_sources = min(first_times(settings, starts, cluster.ends(starts)).values())
-            return min(in_sources, log.oldest_arrival()) if headers else in_sources
-
         generations = {stored.definition.name: stored.generation for stored in experiments}
-        recover_records(settings, store, generations, not headers, oldest_arrival)
+        sources_from = _first_arrival(settings, cluster, installation, settings.topic.impressions)
+        shuffle_from = log.oldest_arrival() if headers else sources_from
+        recover_records(settings, store, generations, sources_from, shuffle_from)
 
     notes = [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
@@ -75,10 +69,10 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         )
     else:
         notes.append("Kafka still has every event")
-    return [
-        *notes,
-        "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units",
-    ]
+    notes.append(
+        "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units"
+    )
+    return notes
 
 
 def _check_wiped(settings: Settings, store: Store, cluster: Cluster) -> None:
@@ -92,6 +86,12 @@ def _check_wiped(settings: Settings, store: Store, cluster: Cluster) -> None:
             f"Kafka at {settings.kafka_bootstrap} has no namespace {store.namespace!r} either: check its name, "
             "or run `stream-bandit init` if it is new"
         )
+
+
+def _first_arrival(settings: Settings, cluster: Cluster, installation: Installation, topic: str) -> int:
+    """Of the messages that consumers will read from this source topic."""
+    starts = {Partition(topic, number): start for number, start in installation.streams[topic].starts.items()}
+    return min(first_times(settings, starts, cluster.ends(starts)).values())
 
 
 def _take_up(

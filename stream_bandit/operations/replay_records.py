@@ -4,7 +4,7 @@ Redis's copy decides between two runs of one log. Kafka's outlives a Redis that 
 replayed events do.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 
 import msgspec
@@ -56,28 +56,23 @@ def write_record(
 
 
 def recover_records(
-    settings: Settings,
-    store: Store,
-    generations: Mapping[str, str],
-    by_name: bool,
-    oldest_arrival: Callable[[], int],
+    settings: Settings, store: Store, generations: Mapping[str, str], sources_from: int, shuffle_from: int
 ) -> None:
     """After a rebuild, keeps the records of the logs whose events will be counted again, and forgets the rest.
 
-    With `by_name`, events go to the experiment that has their name now, whichever generation first counted them.
+    Events that arrived from `sources_from` on are read from the source topics, and so count for whichever
+    generation has their experiment's name. Earlier ones, from `shuffle_from` on, keep the generation that they had.
     """
-    if not (found := _read_published(settings)):
-        return
-    oldest = oldest_arrival()
     with closing(Writer(settings)) as writer:
-        for written_at, published, replay in found:
-            name, generation = published.experiment, generations.get(published.experiment, "")
-            if written_at + CHUNK_SPAN * bool(replay.unconfirmed) < oldest:
+        for written_at, published, replay in _read_published(settings):
+            generation = generations.get(published.experiment, "")
+            last_arrival = written_at + CHUNK_SPAN * bool(replay.unconfirmed)
+            if last_arrival >= sources_from:
+                _publish(settings, writer, published.experiment, generation, replay)
+            elif last_arrival < shuffle_from or published.generation not in (generation, ""):
                 writer.send(settings.topic.replays, None, key=replay.name.encode())
                 continue
-            if by_name and generation != published.generation:
-                _publish(settings, writer, name, generation, replay)
-            if generation and (by_name or published.generation in (generation, "")):
+            if generation:
                 restore_replays(store, generation, [replay])
         writer.flush()
 

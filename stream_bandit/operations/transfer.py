@@ -84,9 +84,8 @@ def import_experiments(settings: Settings, path: Path) -> int:
         installation = read_installation(store)
         names = [one.stored.definition.name for one in read]
         if taken := read_experiments(store, names):
-            raise BanditError(
-                f"nothing was imported: this namespace has {', '.join(map(repr, taken))} already"
-            )
+            some = ", ".join(map(repr, list(taken)[:5])) + " and more" * (len(taken) > 5)
+            raise BanditError(f"nothing was imported: this namespace has {some} already")
         for one in read:
             installation.check_window(one.stored.definition.window, settings.grace)
         # Counts first: until the definitions follow, nothing can reach them.

@@ -162,8 +162,14 @@ def test_the_record_goes_with_the_counts_through_rebuild_export_and_import(
     replay(settings, log, "banner")
     count_and_publish(deployment)
     delete_all_records(deployment, settings.topic.impressions)
+    # No consumer sees this one before the wipe, so its events will be counted for a new generation.
+    unseen = [{"name": "unseen", "arms": ["a", "b"]}]
+    deployment.apply(unseen)
+    replay(settings, log, "unseen")
     delete_keys(deployment)
     assert f"in {settings.topic.shuffle} again" in rebuild(settings)[1]
+    deployment.apply(unseen)
+    assert replay(settings, log, "unseen").impressions == 0
     count_and_publish(deployment)
     export_experiments(settings, tmp_path / "export.json")
     with Deployment(*servers, tmp_path) as other:
@@ -171,7 +177,7 @@ def test_the_record_goes_with_the_counts_through_rebuild_export_and_import(
         import_experiments(other.settings, tmp_path / "export.json")
         for one in (deployment, other):
             assert replay(one.settings, log, "banner").impressions == 0
-            assert sum(traffic.counted(one, columns.IMPRESSIONS).values()) == 250
+            assert sum(traffic.counted(one, columns.IMPRESSIONS).values()) == 500
 
 
 @pytest.mark.parametrize(("start", "sent"), [("earliest", 0), ("latest", 250)])

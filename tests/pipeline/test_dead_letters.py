@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stream_bandit.counts import columns
+from stream_bandit.dashboard.pipeline import Pipeline
 from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.operations.dead_letters import read_letters, recent_dead_letters
 from stream_bandit.operations.retry import Retried, retry_dead_letters
@@ -123,3 +124,14 @@ def test_contexts_come_back_too_and_a_wrong_type_names_its_field(deployment):
     assert retry_dead_letters(deployment.settings) == Retried(recovered=21, still_unusable=2)
     deployment.drain()
     assert traffic.sums_of_ages(deployment) == {"impressions": sum(range(20)), "clicks": 17}
+
+
+def test_the_dashboard_drops_letters_once_all_are_retried(running):
+    pipeline = Pipeline(running.settings)
+    running.send("impressions", shown(3))
+    running.drain()
+    assert [letter.reason for letter in pipeline.page().dead_letters] == ["unknown experiment 'new'"] * 3
+    traffic.apply(running, [{"name": "new", "arms": ["a"]}])
+    retry_dead_letters(running.settings)
+    running.drain()
+    assert pipeline.page().dead_letters == []

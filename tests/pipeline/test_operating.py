@@ -44,7 +44,8 @@ def test_init_must_be_told_where_to_start_in_topics_that_hold_events(deployment,
     traffic.prepare(deployment, start=times.format_time(between) if start == "between" else start)
     installation = read_installation(deployment.store)
     deployment.send("impressions", shown(3))
-    assert any("--start was not used" in note for note in deployment.init(start="latest"))
+    notes = "\n".join(deployment.init(start="latest", partitions=5))
+    assert "--start was not used" in notes and "--partitions changes no topic" in notes
     assert read_installation(deployment.store) == installation
     deployment.start("consume")
     assert deployment.drain()["events"]["impressions"] == counted
@@ -79,6 +80,7 @@ def test_init_refuses_a_shuffle_topic_that_would_lose_rows(deployment):
         ),
         (["init", "--kafka-bootstrap", "127.0.0.1:{port}"], 1, "Kafka at 127.0.0.1:{port} is unavailable"),
         (["consume"], 1, "run `stream-bandit init`"),
+        (["init", "--longest-window", "31d"], 2, "at most 30d"),
         (["rebuild"], 1, "has no namespace"),
         (["init", "--start", "soon"], 2, "--start"),
         (["status", "--namespace", "no spaces"], 2, "namespace"),

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bandit.cli.options import AsJson, with_settings
-from stream_bandit.errors import InvalidInput
 
 if TYPE_CHECKING:
     from stream_bandit.settings import Settings
@@ -37,13 +36,9 @@ def init(
     """Create missing topics and check both servers. Safe to repeat."""
     from stream_bandit.cli import pipeline_output
     from stream_bandit.operations import topics
-    from stream_bandit.operations.install import install
-    from stream_bandit.times import parse_duration
+    from stream_bandit.operations.install import install, parse_longest_window
 
-    try:
-        window = parse_duration(longest_window) if longest_window else None
-    except ValueError as error:
-        raise InvalidInput(f"--longest-window: {error}") from None
+    window = None if longest_window is None else parse_longest_window(longest_window)
     if print_only:
         plans = topics.plan_topics(settings, partitions, window or topics.DEFAULT_LONGEST_WINDOW)
         pipeline_output.print_plan(plans, topics.plan_acls(settings), as_json)
