@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]` runs the named benchmarks, or all, and prints one table."""
+"""`python -m benchmarks [NAME...]` runs the named benchmarks, or all that measure speed, and prints one table."""
 
 import importlib
 import pkgutil
@@ -7,6 +7,9 @@ import traceback
 from pathlib import Path
 
 from benchmarks import harness
+
+# Their figures do not depend on the machine, and take most of an hour.
+STUDIES = ["regret", "context_regret", "verdicts"]
 
 
 def main() -> None:
@@ -26,7 +29,7 @@ def main() -> None:
 
     def run_all(quick: bool) -> list[harness.Row]:
         rows = []
-        for name in arguments.names or known:
+        for name in arguments.names or [name for name in known if name not in STUDIES]:
             print(f"Running {name}", file=sys.stderr)
             try:
                 rows += importlib.import_module(f"benchmarks.{name}").run(quick)

@@ -1,13 +1,18 @@
 """`consume`, all stages together, on a backlog: beside a loop that only reads, and on other shapes of input."""
 
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
 
 from benchmarks import event_streams, harness
 from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Sent, Shape
 from benchmarks.harness import Row
-from stream_bandit.consumer.loop import tune_memory
+from stream_bandit.consumer.loop import tune_garbage_collector
 from stream_bandit.kafka.clients import make_consumer
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.store.joins import read_states
@@ -38,7 +43,7 @@ def tallied(deployment: Deployment) -> int:
 def read_rate(deployment: Deployment, sent: Sent, at_once: int) -> float:
     """The same client and settings, doing nothing with the messages."""
     partitions = partitions_of(Cluster(deployment.settings).topics(deployment.settings.source_topics))
-    tune_memory()
+    tune_garbage_collector()
     reader = make_consumer(deployment.settings, "benchmark")
     reader.assign([TopicPartition(*at, 0) for at in partitions])
     started, count = time.process_time(), 0
@@ -49,39 +54,72 @@ def read_rate(deployment: Deployment, sent: Sent, at_once: int) -> float:
     return sent.events / spent
 
 
-def rate_from_topics_of(source: Deployment, sent: Sent) -> tuple[float, dict[str, float]]:
-    """`consume_rate` in a fresh namespace, so that one filling of the topics serves several runs."""
-    with harness.deployment() as deployment:
-        topic = source.settings.topic
-        deployment.configure(impressions={"topics": [topic.impressions]}, clicks={"topics": [topic.clicks]})
-        event_streams.prepare(deployment, HEADLINE)
-        return consume_rate(deployment, sent)
+class Backlog(NamedTuple):
+    deployment: Deployment
+    shape: Shape
+    sent: Sent
+
+    def consume(self) -> tuple[float, dict[str, float]]:
+        """`consume_rate` in a fresh namespace, so that one filling of the topics serves several runs."""
+        settings = self.deployment.settings
+        mappings = {
+            kind: getattr(settings, kind).model_dump(mode="json") | {"topics": [topic]}
+            for kind, topic in event_streams.topics_of(settings).items()
+        }
+        with harness.deployment() as deployment:
+            event_streams.prepare(deployment, replace(self.shape, settings=mappings))
+            return consume_rate(deployment, self.sent)
 
 
-def shape_rate(shape: Shape, count: int) -> float:
+@contextmanager
+def backlog(shape: Shape, count: int) -> Iterator[Backlog]:
     with harness.deployment() as deployment:
         event_streams.prepare(deployment, shape)
-        return consume_rate(deployment, event_streams.fill(deployment, shape, count))[0]
+        yield Backlog(deployment, shape, event_streams.fill(deployment, shape, count))
+
+
+def median_row(rows: Iterable[Row]) -> Row:
+    """The machine's speed wanders, so each row is of two runs in a row, and the one of middle ratio stands."""
+    rows = sorted(rows, key=lambda row: row.ratio)
+    spread = f" ({len(rows)} pairs, {rows[0].ratio:.2f}x to {rows[-1].ratio:.2f}x)"
+    return replace(middle := rows[len(rows) // 2], work=middle.work + spread)
+
+
+def beside_reading(headline: Backlog) -> Row:
+    """The loop has its pick of batch sizes."""
+    read = partial(read_rate, headline.deployment, headline.sent)
+    at_once = max((500, 2_000, 10_000), key=read)
+
+    def pair() -> Row:
+        reading, (ours, servers) = read(at_once), headline.consume()
+        return Row("Join and count", ours, UNIT, "A loop that only reads", reading, 0.45, aim=0.6, **servers)
+
+    return median_row(pair() for _ in range(5))
+
+
+def beside_headline(name: str, headline: Backlog, target: float, pairs: int) -> Row:
+    with backlog(OTHER_SHAPES[name], headline.sent.events) as other:
+
+        def pair() -> Row:
+            (usual, _), (ours, servers) = headline.consume(), other.consume()
+            return Row(f"Join and count: {name}", ours, UNIT, "The headline input", usual, target, **servers)
+
+        return median_row(pair() for _ in range(pairs))
 
 
 def run(quick: bool = False) -> list[Row]:
-    scale = 25 if quick else 1
-    with harness.deployment() as source:
-        event_streams.prepare(source, HEADLINE)
-        sent = event_streams.fill(source, HEADLINE, 5_000_000 // scale)
-        # Three runs each, in turn, and the best of each. The loop tries another batch size each time.
-        turns = [
-            (read_rate(source, sent, size), rate_from_topics_of(source, sent))
-            for size in (500, 2_000, 10_000)
+    scale, pairs = (25, 1) if quick else (1, 3)
+    # A thousand of anything takes a second to set up, which a short run would mistake for a cost per event.
+    thousands = [name for name in OTHER_SHAPES if name.startswith("1,000")]
+    with backlog(HEADLINE, 5_000_000 // scale) as headline:
+        rows = [
+            beside_reading(headline),
+            *(beside_headline(name, headline, 1 / 2, pairs) for name in thousands),
         ]
-    reading = max(rate for rate, _ in turns)
-    ours, servers = max((run for _, run in turns), key=lambda run: run[0])
-    rows = [Row("Join and count", ours, UNIT, "A loop that only reads", reading, 0.45, **servers)]
-    for name, shape in OTHER_SHAPES.items():
-        # A thousand of anything takes seconds to set up, which a short run would mistake for a cost per event.
-        count, target = (3_000_000, 1 / 2) if name.startswith("1,000") else (1_000_000, 1 / 3)
-        rate = shape_rate(shape, count // scale)
-        rows.append(Row(f"Join and count: {name}", rate, UNIT, "The headline input", ours, target))
+    with backlog(HEADLINE, 1_000_000 // scale) as headline:
+        rows += [
+            beside_headline(name, headline, 1 / 3, pairs) for name in OTHER_SHAPES if name not in thousands
+        ]
     return rows
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from stream_bandit import times
 from stream_bandit.kafka.clients import make_producer
+from stream_bandit.settings import Settings
 from tests.support import traffic
 from tests.support.deployment import Deployment
 
@@ -80,16 +81,18 @@ def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
             yield "click", clicked, encode(rewrite({"impression_id": clicked, **shape.extra_fields()}))
 
 
+def topics_of(settings: Settings) -> dict[str, str]:
+    return {
+        "impressions": (settings.impressions.topics or [settings.topic.impressions])[0],
+        "clicks": (settings.clicks.topics or [settings.topic.clicks])[0],
+    }
+
+
 def fill(deployment: Deployment, shape: Shape, count: int) -> Sent:
     """Keyed by impression id, to topics with equal partition counts, which is what the peers' joins need."""
     tuning = {"linger.ms": 50, "queue.buffering.max.messages": 0, "partitioner": "murmur2"}
-    producer, settings = make_producer(deployment.settings, tuning), deployment.settings
-    impressions = (settings.impressions.topics or [settings.topic.impressions])[0]
-    topics = {
-        "impression": impressions,
-        "bad": impressions,
-        "click": (settings.clicks.topics or [settings.topic.clicks])[0],
-    }
+    producer, named = make_producer(deployment.settings, tuning), topics_of(deployment.settings)
+    topics = {"impression": named["impressions"], "bad": named["impressions"], "click": named["clicks"]}
     sent = dict.fromkeys(topics, 0)
     for number, (kind, name, message) in zip(range(1, count + 1), events(shape), strict=False):
         producer.produce(topics[kind], message, name)

@@ -20,6 +20,19 @@ from rich.text import Text
 from tests.support.deployment import Deployment
 from tests.support.servers import Servers, forget_own_settings, local_servers, running_servers
 
+_HEADINGS = (
+    "Work",
+    "Ours",
+    "Unit",
+    "Peer",
+    "Peer's",
+    "Ratio",
+    "Required",
+    "Aim",
+    "Broker CPU s",
+    "Redis CPU s",
+)
+
 _open = ExitStack()
 _servers_directory: Path | None = None
 
@@ -30,6 +43,7 @@ class Row:
 
     `target` is the least `ratio` wanted, or without a peer the least `ours`. With `lower_is_better` the
     ratio is the peer's figure over ours, and a target without a peer is the most that `ours` may be.
+    `aim` is a harder target, which is hoped for and not required.
     `broker_cpu` and `redis_cpu` are the CPU seconds that the servers spent on our run."""
 
     work: str
@@ -41,6 +55,7 @@ class Row:
     lower_is_better: bool = False
     broker_cpu: float | None = None
     redis_cpu: float | None = None
+    aim: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -52,21 +67,17 @@ class Row:
         )
         return better / worse if worse else float("inf")
 
-    @property
-    def met(self) -> bool | None:
-        if self.target is None:
-            return None
+    def meets(self, target: float) -> bool:
         if self.ratio is not None:
-            return self.ratio >= self.target
-        return self.ours <= self.target if self.lower_is_better else self.ours >= self.target
+            return self.ratio >= target
+        return self.ours <= target if self.lower_is_better else self.ours >= target
 
 
 def print_table(rows: Iterable[Row]) -> None:
     """Markdown, so that it can go into the docs as it is."""
     cells = [_cells(row) for row in rows]
-    headings = ("Work", "Ours", "Unit", "Peer", "Peer's", "Ratio", "Target", "Broker CPU s", "Redis CPU s")
-    used = [index for index in range(len(headings)) if any(line[index] for line in cells)]
-    table = Table(*(headings[index] for index in used), box=box.MARKDOWN)
+    used = [index for index in range(len(_HEADINGS)) if any(line[index] for line in cells)]
+    table = Table(*(_HEADINGS[index] for index in used), box=box.MARKDOWN)
     for line in cells:
         table.add_row(*(Text(line[index]) for index in used))
     Console(width=400).print(table)
@@ -76,14 +87,17 @@ def print_table(rows: Iterable[Row]) -> None:
 
 
 def _cells(row: Row) -> list[str]:
-    target = ""
-    if row.target is not None:
-        bound = "<=" if row.lower_is_better and row.ratio is None else ">="
-        times = "" if row.ratio is None else "x"
-        target = f"{bound} {_figure(row.target)}{times}: {'met' if row.met else 'MISSED'}"
     ratio = "" if row.ratio is None else f"{_figure(row.ratio)}x"
     figures = [_figure(row.ours), row.unit, row.peer or "", _figure(row.peer_figure), ratio]
-    return [row.work, *figures, target, _figure(row.broker_cpu), _figure(row.redis_cpu)]
+    verdicts = [_verdict(row, row.target), _verdict(row, row.aim)]
+    return [row.work, *figures, *verdicts, _figure(row.broker_cpu), _figure(row.redis_cpu)]
+
+
+def _verdict(row: Row, target: float | None) -> str:
+    if target is None:
+        return ""
+    bound = "<=" if row.lower_is_better and row.ratio is None else ">="
+    return f"{bound} {_figure(target)}{'' if row.ratio is None else 'x'}: {'met' if row.meets(target) else 'MISSED'}"
 
 
 def _figure(value: float | None) -> str:

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections.abc import Callable
 from itertools import islice
 
 import httpx
@@ -10,8 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import event_streams, harness
 from benchmarks.consume import consume_rate, tallied
-from benchmarks.event_streams import HEADLINE
+from benchmarks.event_streams import HEADLINE, Shape
 from benchmarks.harness import Row
+from benchmarks.live import load
 from stream_bandit import times
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.kafka.cluster import Cluster
@@ -84,40 +86,50 @@ def hand_over() -> Row:
         )
 
 
-def _peak_memory(deployment: Deployment, consumer: Process, total: int) -> int:
+def _peak_memory(consumer: Process, is_done: Callable[[], bool]) -> float:
     peak, process = 0, psutil.Process(consumer.pid)
-    while tallied(deployment) < total:
+    while not is_done():
         consumer.check_running()
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.05)
-    return peak
+    return peak / _MIB
 
 
-def backlog_memory(per_window: int) -> Row:
-    """Record times stand in for five hours of waiting. The clicks are few, so their topic is soon far ahead."""
-    peaks = []
-    for windows in (2, 10):
-        with harness.deployment() as deployment:
-            settings = deployment.settings
-            create_topics(
-                settings, Cluster(settings), [TopicPlan(name, 12, {}) for name in settings.source_topics]
-            )
-            event_streams.prepare(deployment, HEADLINE)
-            producer = make_producer(settings, {"linger.ms": 50, "queue.buffering.max.messages": 0})
-            total, window = windows * per_window, 30 * times.MINUTE
-            began = times.now() - windows * window
-            for number, (kind, name, message) in enumerate(islice(event_streams.events(HEADLINE), total)):
-                topic = settings.topic.clicks if kind == "click" else settings.topic.impressions
-                producer.produce(topic, message, name, timestamp=began + number * window // per_window)
-                if number % 100_000 == 0:
-                    producer.flush()
-            producer.flush()
-            peaks.append(_peak_memory(deployment, deployment.start("consume"), total) / _MIB)
-            assert deployment.status()["events"]["unmatched_clicks"] == 0
-    work = f"Peak memory on a backlog of 10 windows of {per_window:,} events"
-    return Row(
-        work, peaks[1], "MiB", "Holding one window and grace, as live", peaks[0], 0.5, lower_is_better=True
-    )
+def _live_memory(shape: Shape, rate: int, window: int) -> float:
+    with harness.deployment() as deployment:
+        event_streams.prepare(deployment, shape)
+        consumer = deployment.start("consume")
+        with load(deployment, shape, rate):
+            return _peak_memory(consumer, lambda: tallied(deployment) >= 4 * rate * window // times.SECOND)
+
+
+def _backlog_memory(shape: Shape, rate: int, window: int) -> float:
+    """Record times stand in for the wait. The clicks are few, so their topic is soon far ahead."""
+    with harness.deployment() as deployment:
+        settings = deployment.settings
+        create_topics(
+            settings, Cluster(settings), [TopicPlan(name, 12, {}) for name in settings.source_topics]
+        )
+        event_streams.prepare(deployment, shape)
+        producer = make_producer(settings, {"linger.ms": 50, "queue.buffering.max.messages": 0})
+        total, began = 10 * rate * window // times.SECOND, times.now() - 10 * window
+        for number, (kind, name, message) in enumerate(islice(event_streams.events(shape), total)):
+            topic = settings.topic.clicks if kind == "click" else settings.topic.impressions
+            producer.produce(topic, message, name, timestamp=began + number * times.SECOND // rate)
+            if number % 100_000 == 0:
+                producer.flush()
+        producer.flush()
+        peak = _peak_memory(deployment.start("consume"), lambda: tallied(deployment) >= total)
+        assert deployment.status()["events"]["unmatched_clicks"] == 0
+        return peak
+
+
+def backlog_memory(rate: int, seconds: int) -> Row:
+    """`seconds` is both the window and `grace`."""
+    shape = Shape(definition={"window": f"{seconds}s"}, settings={"grace": f"{seconds}s"})
+    peaks = [measure(shape, rate, seconds * times.SECOND) for measure in (_backlog_memory, _live_memory)]
+    work = f"Peak memory on a backlog of 10 windows of {rate * seconds:,} events"
+    return Row(work, peaks[0], "MiB", "The same traffic, live", peaks[1], 0.5, lower_is_better=True)
 
 
 def help_time() -> Row:
@@ -133,7 +145,12 @@ def help_time() -> Row:
 
 def run(quick: bool = False) -> list[Row]:
     scale = 50 if quick else 1
-    return [*restore(10_210_000 // scale), hand_over(), backlog_memory(1_000_000 // scale), help_time()]
+    return [
+        *restore(10_210_000 // scale),
+        hand_over(),
+        backlog_memory(50_000, 2 if quick else 20),
+        help_time(),
+    ]
 
 
 if __name__ == "__main__":

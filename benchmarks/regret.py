@@ -6,6 +6,7 @@ and clicks to include real headline tests.
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import Row, main
 from benchmarks.worlds import HELD_OUT, chapelle_li, upworthy
-from stream_bandit.simulation.runs import run_once, summarise
+from stream_bandit.simulation.runs import run_many, summarise
 from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, Scenario
 
 # Chapelle and Li (2011), table 1: Thompson sampling's lost clicks, by the delay of feedback.
@@ -27,11 +28,12 @@ class Group(NamedTuple):
     scenarios: dict[str, Scenario]
     runs: int = 100
     target: float | None = None
+    aim: float | None = None
 
 
 def groups() -> dict[str, Group]:
     found = {
-        "standard": Group(STANDARD, target=0.70),
+        "standard": Group(STANDARD, target=0.70, aim=0.50),
         "held-out": Group(HELD_OUT),
         "other built-in": Group({name: each for name, each in SCENARIOS.items() if name not in STANDARD}),
     }
@@ -40,9 +42,9 @@ def groups() -> dict[str, Group]:
     return found
 
 
-def regrets(scenario: Scenario, runs: range) -> np.ndarray:
+def regrets(scenario: Scenario, runs: int) -> np.ndarray:
     """Runs x (default, textbook)."""
-    played = (run_once(scenario, ("default", "textbook"), 0, number) for number in runs)
+    played = run_many(scenario, ("default", "textbook"), runs, processes=os.cpu_count())
     return np.array([[run.regret for run in each.values()] for each in played])
 
 
@@ -53,29 +55,36 @@ def ratio_of(pairs: np.ndarray) -> tuple[float, float]:
     return ratio, summarise((ours - ratio * textbook) / textbook.mean()).standard_error
 
 
-def lost_clicks(delay: int, runs: range) -> list[float]:
-    return [run_once(chapelle_li(delay), ["textbook"], 0, number)["textbook"].lost.sum() for number in runs]
+def lost_clicks(delay: int, runs: int) -> list[float]:
+    played = run_many(partial(chapelle_li, delay), ["textbook"], runs, processes=os.cpu_count())
+    return [each["textbook"].lost.sum() for each in played]
 
 
 def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
-    ratios = []
+    ratios, relative_errors = [], []
     for name, scenario in list(group.scenarios.items())[: 1 if quick else None]:
-        pairs = regrets(scenario, range(2 if quick else group.runs))
+        pairs = regrets(scenario, 2 if quick else group.runs)
         (ours, our_error), (textbook, its_error) = map(summarise, 100 * pairs.T)
         ratio, error = ratio_of(pairs)
         ratios.append(ratio)
-        work = f"Regret, {name} (± {our_error:.2f}; {ratio:.2f} ± {error:.2f} of textbook's)"
-        yield Row(work, ours, "%", f"textbook (± {its_error:.2f})", textbook, lower_is_better=True)
+        relative_errors.append(error / ratio)
+        worst, its_worst = 100 * pairs.max(0)
+        work = (
+            f"Regret, {name} (± {our_error:.2f}; worst {worst:.1f}; {ratio:.2f} ± {error:.2f} of textbook's)"
+        )
+        peer = f"textbook (± {its_error:.2f}; worst {its_worst:.1f})"
+        yield Row(work, ours, "%", peer, textbook, lower_is_better=True)
     if quick:
         return
-    work = f"Regret, geometric mean of {title}"
-    yield Row(work, geometric_mean(ratios), "of textbook's", target=group.target, lower_is_better=True)
+    mean = geometric_mean(ratios)
+    work = f"Regret, geometric mean of {title} (± {mean * np.linalg.norm(relative_errors) / len(ratios):.2f})"
+    yield Row(work, mean, "of textbook's", target=group.target, aim=group.aim, lower_is_better=True)
 
 
 def run(quick: bool = False) -> list[Row]:
     rows = [row for title, group in groups().items() for row in _group_rows(title, group, quick)]
     for delay in [1000] if quick else _PUBLISHED:
-        lost, error = summarise(lost_clicks(delay, range(2 if quick else 100)))
+        lost, error = summarise(lost_clicks(delay, 2 if quick else 100))
         work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} lost, {_PUBLISHED[delay]:,} published"
         rows.append(
             Row(work, 100 * abs(lost / _PUBLISHED[delay] - 1), "% apart", target=10, lower_is_better=True)

@@ -64,11 +64,12 @@ def run(quick: bool = False) -> list[Row]:
             f"Kafka Streams, {store} (broker {broker:.1f} s)",
             rate,
             2,
+            aim=4,
             **servers,
         )
         for store, (rate, broker) in stores.items()
     ]
-    return [*rows, Row("Join and count", ours, UNIT, "Quix Streams", quix, 10)]
+    return [*rows, Row("Join and count", ours, UNIT, "Quix Streams", quix, 10, aim=20)]
 
 
 if __name__ == "__main__":

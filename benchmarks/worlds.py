@@ -1,6 +1,7 @@
 """Worlds beyond the built-in scenarios: held-out ones, real headline tests, and a published set-up."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -79,29 +80,23 @@ HELD_OUT: dict[str, Scenario] = {
 def upworthy(path: Path) -> Scenario:
     """A random test in each run: its observed rates as the truth, and its own impressions in 30 steps."""
     tests = pl.read_csv(path).partition_by("test", maintain_order=True)
-
-    def scenario(rng):
-        impressions, clicks = tests[rng.integers(len(tests))]["impressions", "clicks"].to_numpy().T
-        return replace(world_of(clicks / impressions, 30), impressions=int(impressions.sum()) // 30)
-
-    return scenario
+    return partial(_headline_test, [test["impressions", "clicks"].to_numpy().T for test in tests])
 
 
-def chapelle_li(delay: int) -> Scenario:
+def _headline_test(tests, rng):
+    impressions, clicks = tests[rng.integers(len(tests))]
+    return replace(world_of(clicks / impressions, 30), impressions=int(impressions.sum()) // 30)
+
+
+def chapelle_li(delay: int, rng) -> World:
     """Ten Beta(4, 4) arms, one replaced with chance 0.001 an impression; feedback every `delay` impressions.
 
     A replacement takes effect when a batch starts, so a new arm waits the whole delay for its first feedback."""
-
-    def scenario(rng):
-        steps = 1_000_000 // delay
-        changes = (rng.random(steps * delay) < 0.001).nonzero()[0] // delay
-        occupants = np.tile(np.arange(10), (steps, 1))
-        np.maximum.at(occupants, (changes, rng.integers(10, size=len(changes))), 10 + np.arange(len(changes)))
-        occupants = np.maximum.accumulate(occupants)
-        rates = rng.beta(4, 4, 10 + len(changes))
-        arms = [str(arm) for arm in range(len(rates))]
-        return World(
-            arms, rates[occupants][:, None], delay, 2 * SECOND, 0, window=SECOND, occupants=occupants
-        )
-
-    return scenario
+    steps = 1_000_000 // delay
+    changes = (rng.random(steps * delay) < 0.001).nonzero()[0] // delay
+    occupants = np.tile(np.arange(10), (steps, 1))
+    np.maximum.at(occupants, (changes, rng.integers(10, size=len(changes))), 10 + np.arange(len(changes)))
+    occupants = np.maximum.accumulate(occupants)
+    rates = rng.beta(4, 4, 10 + len(changes))
+    arms = [str(arm) for arm in range(len(rates))]
+    return World(arms, rates[occupants][:, None], delay, 2 * SECOND, 0, window=SECOND, occupants=occupants)

@@ -1,23 +1,20 @@
-"""Contextual regret and learning speed, beside Vowpal Wabbit."""
+"""Contextual regret, beside Vowpal Wabbit."""
 
-import random
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from vowpalwabbit import Workspace
 
-from benchmarks import event_streams, harness
-from benchmarks.consume import consume_rate
+from benchmarks import harness
 from benchmarks.harness import Row
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.simulation.context_runs import ContextLearner, play_in_context
 from stream_bandit.simulation.context_worlds import ARMS, CONTEXT_SCENARIOS, Visitors
 from stream_bandit.simulation.runs import summarise
 
-_ACTIONS = [f"|a arm{arm}" for arm in range(ARMS)]
-_BASE = "--cb_explore_adf -q sa --quiet"
+ACTIONS = [f"|a arm{arm}" for arm in range(ARMS)]
+BASE_SETTING = "--cb_explore_adf -q sa --quiet"
 # Each task's best of the settings that docs/context.md describes, tried on a world of another seed.
 BEST_SETTINGS = {
     "context-linear": "--bag 8 -l 0.2",
@@ -41,9 +38,11 @@ class VowpalWabbit:
             "shared |s n0:{} n1:{} n2:{} n3:{} c0={} c1={}\n".format(*one, *other) for one, other in pairs
         ]
         data, model, answers = (self._directory / name for name in ("data", "model", "answers"))
-        unlabelled = "\n".join(_ACTIONS) + "\n\n"
+        unlabelled = "\n".join(ACTIONS) + "\n\n"
         data.write_text("".join([*self._labelled, *(shared + unlabelled for shared in self._shared)]))
-        Workspace(f"{_BASE} -b 14 {self._setting} {self._resume} -d {data} -f {model} -p {answers}").finish()
+        Workspace(
+            f"{BASE_SETTING} -b 14 {self._setting} {self._resume} -d {data} -f {model} -p {answers}"
+        ).finish()
         self._resume = f"-i {model}"
         lines = answers.read_text().split()[len(self._labelled) :]
         ranked = np.array(",".join(lines).replace(":", ",").split(","), np.float64).reshape(-1, ARMS, 2)
@@ -57,7 +56,7 @@ class VowpalWabbit:
         for shared, arm, reward, chance in zip(
             self._shared, arms.tolist(), rewards, self._chances, strict=True
         ):
-            actions = _ACTIONS.copy()
+            actions = ACTIONS.copy()
             actions[arm] = f"0:{-reward}:{chance} {actions[arm]}"
             self._labelled.append(shared + "\n".join(actions) + "\n\n")
 
@@ -87,43 +86,9 @@ def compare(scenario: str, policy: str, peer: str, peer_name: str, runs: int) ->
     )
 
 
-def learning_speed(count: int) -> Row:
-    """Twenty features, half of them categorical. The peer's lines of text are made before it is timed."""
-    rng = random.Random(0)
-
-    def context() -> dict[str, object]:
-        return {f"n{n}": round(rng.gauss(0, 1), 3) for n in range(10)} | {
-            f"c{n}": f"v{rng.randrange(5)}" for n in range(10)
-        }
-
-    features = {name: "numeric" if name[0] == "n" else "categorical" for name in context()}
-    shape = event_streams.Shape(
-        impression_fields=lambda: {"context": context()}, definition={"features": features}
-    )
-    with harness.deployment() as deployment:
-        event_streams.prepare(deployment, shape)
-        ours, servers = consume_rate(deployment, event_streams.fill(deployment, shape, count))
-
-    examples = []
-    for _ in range(count // 25):
-        shared = " ".join(
-            f"{name}{':' if name[0] == 'n' else '='}{value}" for name, value in context().items()
-        )
-        actions, arm = _ACTIONS.copy(), rng.randrange(ARMS)
-        actions[arm] = f"0:{-(rng.random() < 0.02)}:0.1 {actions[arm]}"
-        examples.append([f"shared |s {shared}", *actions])
-    peer, started = Workspace(_BASE), time.process_time()
-    for example in examples:
-        peer.learn(example)
-    theirs = len(examples) / (time.process_time() - started)
-    work = "Learning through Kafka, 10 arms and 20 features"
-    return Row(work, ours, "events per CPU-second", "Vowpal Wabbit's learn, in process", theirs, 5, **servers)
-
-
 def run(quick: bool = False) -> list[Row]:
     runs = 2 if quick else 5
     return [
-        learning_speed(50_000 if quick else 500_000),
         *(
             compare(name, "default", flags, f"Vowpal Wabbit {flags}", runs)
             for name, flags in BEST_SETTINGS.items()
