@@ -1,5 +1,6 @@
 """The `stream-bandit` command. Each module in `cli/commands` has a Typer `app` with its commands."""
 
+import gc
 import io
 import os
 import sys
@@ -58,3 +59,6 @@ def main() -> None:
     except BanditError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInput) else 1)
+    finally:
+        # The collections at exit would walk every imported module, for nothing.
+        gc.freeze()
