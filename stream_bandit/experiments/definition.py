@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 from pydantic_core import to_json
@@ -11,9 +11,15 @@ from pydantic_core import to_json
 from stream_bandit import limits
 from stream_bandit.experiments.checks import check_experiment
 from stream_bandit.experiments.fields import DEFAULT_FLOOR, Definition, Holdout, Name, Period, Prior, Share
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE, Duration, Time
 
 DEFAULT_WINDOW = 30 * MINUTE
+
+if TYPE_CHECKING:
+    RewardName = str
+else:
+    RewardName = Literal[*REWARDS]
 
 
 class Arm(Definition):
@@ -50,7 +56,7 @@ class Experiment(Definition):
     name: Name
     arms: Annotated[tuple[Arm, ...], Field(max_length=limits.ARMS)]
     auto_arms: bool = Field(False, description="Serve any arm that a request names; `arms: auto` for short.")
-    reward: Literal["click", "revenue", "count", "outcome"] = "click"
+    reward: RewardName = "click"
     outcomes: dict[Name, Annotated[float, Field(ge=0, le=limits.REWARD_VALUE)]] = Field(
         {}, max_length=limits.OUTCOMES
     )

@@ -2,27 +2,16 @@
 
 import json
 import shutil
-from typing import get_args
 
 import pytest
 
-from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.rewards import REWARDS
 from tests.support.documents import ROOT, code_block
 from tests.support.waiting import wait_until
 
 
-def test_experiments_may_name_just_the_rewards_that_exist():
-    assert set(get_args(Experiment.model_fields["reward"].annotation)) == set(REWARDS)
-
-
 def test_a_new_reward_is_counted_fitted_and_reported(deployment, tmp_path, monkeypatch):
     package = shutil.copytree(ROOT / "stream_bandit", tmp_path / "stream_bandit")
-    (package / "models/rewards/watched.py").write_text(code_block("docs/contributing.md", "class Watched"))
-    with (package / "models/rewards/__init__.py").open("a") as file:
-        file.write('from .watched import Watched\nREWARDS["watched"] = Watched()\n')
-    definition = package / "experiments/definition.py"
-    definition.write_text(definition.read_text().replace('Literal["click",', 'Literal["click", "watched",'))
+    (package / "rewards/watched.py").write_text(code_block("docs/contributing.md", "class Watched"))
     (tmp_path / "video.yaml").write_text(
         "experiments: [{name: video, arms: [a], reward: watched, policy: textbook}]"
     )
