@@ -1,8 +1,6 @@
 """What operators and campaign owners wait for: each command from start to exit, and the dashboard's routes."""
 
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -195,17 +193,9 @@ def recovering(letters: int, count: int) -> Iterator[Row]:
         yield command(deployment, work, "rebuild", says=f"recovered {count} ", runs=1)
 
 
-def start_up() -> Row:
-    imports = [sys.executable, "-c", "import confluent_kafka, numpy, pydantic_settings, redis, typer"]
-    return timed(
-        "For scale: starting Python and its libraries", lambda _: subprocess.run(imports, check=True)
-    )
-
-
 def run(quick: bool = False) -> list[Row]:
     large = 20 if quick else 1000
     return [
-        start_up(),
         *setting_up(large),
         *one_report("10 arms", 10),
         *one_report(f"{large:,} arms", large),
