@@ -1,150 +1,173 @@
-"""Decisions over HTTP on one core, with publishing on. wrk makes the load, from another core."""
+"""The service over HTTP on one core, with publishing on. It needs Linux, to pin processes to cores."""
 
-import json
 import os
-import shutil
-import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from statistics import median
-from typing import NamedTuple
 
 import httpx
 import numpy as np
-import psutil
 
 from benchmarks import decision_load as load
+from benchmarks.commands import add_a_month, experiments_of
 from benchmarks.harness import Row, cpu_seconds, deployment, main, server_cpu
+from benchmarks.http_load import CONNECTIONS, at_random, flat_out, pin
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.process import Process
 from tests.service.calls import metric
 from tests.support.deployment import Deployment
 
-_CONNECTIONS = 32
-_SCRIPT = """
-local requests, turn = {}, 0
-function init()
-  for body in io.lines(os.getenv("BODIES")) do
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
-  end
-end
-function request()
-  turn = turn % #requests + 1
-  return requests[turn]
-end
-local pause = tonumber(os.getenv("PAUSE_MS"))
-if pause > 0 then
-  function delay() return math.floor(math.random() * (2 * pause + 1)) end
-end
-function done(summary, latency)
-  local errors = summary.errors
-  print(summary.requests / summary.duration * 1e6, latency:percentile(99) / 1e3,
-    errors.connect + errors.read + errors.write + errors.status + errors.timeout)
-end
-"""
-
-
-class Measured(NamedTuple):
-    per_second: float
-    p99_ms: float
+_PLAIN = {"experiment": "plain"}
+_HEADLINE = "single decisions"
+# What three viewers would have open, and how often each page asks again.
+_DASHBOARD_PAGES = ["experiments", "experiment?name=banner-0", "pipeline"]
+_DASHBOARD_SECONDS = 2
 
 
 def run(quick: bool = False) -> list[Row]:
-    if not shutil.which("wrk"):
-        raise SystemExit("this benchmark needs wrk on PATH")
-    seconds, rounds = (1, 1) if quick else (3, 3)
+    if not hasattr(os, "sched_setaffinity"):
+        raise SystemExit("this benchmark pins processes to cores, which needs Linux")
+    rounds = 1 if quick else 3
     with deployment() as fresh:
         load.install(fresh)
+        add_a_month(fresh, experiments_of(1))
         url = fresh.serve()
         pid = fresh.processes[-1].pid
-        _pin(pid)
-        hit = partial(_hit, fresh, seconds=seconds)
-        idle = _idle_share(pid, seconds)
-        plain = [{"experiment": "plain"}]
-        with (
-            _peer(fresh, "constant") as constant,
-            _peer(fresh, "sampling") as sampling,
-            load.learning(fresh, "plain"),
-        ):
-            turns = []
-            for _ in range(rounds):
-                with server_cpu() as spent:
-                    ours = hit(url, plain).per_second
-                turns.append((ours, hit(constant, plain).per_second, hit(sampling, plain).per_second))
-            ours, bare, naive = map(median, zip(*turns, strict=True))
-            halves = [hit(url, plain, rate=ours / 2) for _ in range(rounds)]
-            floor = median(hit(constant, plain, rate=ours / 2).p99_ms for _ in range(rounds))
-            batches = 100 * hit(url, [{"experiment": "plain", "count": 100}]).per_second
-        reached = median(half.per_second for half in halves) / ours
-        headline = "single decisions"
-        rows = [
-            Row("HTTP decisions, 10 arms", ours, "requests/s", "bare ASGI constant", bare, 0.6, **spent),
-            Row("HTTP decisions, 10 arms", ours, "requests/s", "FastAPI, Redis per request", naive, 7),
-            Row(
-                f"HTTP p99 at {reached:.0%} load",
-                median(half.p99_ms for half in halves),
-                "ms",
-                target=2,
-                lower_is_better=True,
-            ),
-            Row("HTTP p99 of the bare ASGI constant at that rate", floor, "ms"),
-            Row("HTTP batches of 100", batches, "decisions/s", headline, ours, 10),
-            Row("Idle service", 100 * idle, "% of a core", target=3, lower_is_better=True),
-        ]
-        for work, name, requests in _other_requests():
-            with load.learning(fresh, name):
-                rate = hit(url, [{"experiment": name, **request} for request in requests]).per_second
-            rows.append(Row(f"HTTP, {work}", rate, "requests/s", headline, ours, 1 / 3))
-        with load.learning(fresh, *load.FLEET):
-            rate = hit(url, [{"experiment": name} for name in load.FLEET]).per_second
-        rows.append(Row("HTTP, 1,000 experiments", rate, "requests/s", headline, ours, 1 / 3))
+        pin(pid)
+        rows = [_idle(pid, 2 * rounds), *_headline(fresh, url, rounds), *_other_requests(fresh, url, rounds)]
         with httpx.Client(base_url=url) as http:
             assert metric(http, "decisions_unpublished_total") == [0], "decisions were dropped, not published"
-        return rows
+            return [*rows, *_managing(http, 5 * rounds)]
 
 
-def _other_requests() -> list[tuple[str, str, list[dict]]]:
-    def lists(of: int, length: int) -> list[dict]:
-        return [{"arms": arms} for arms in load.eligible_lists(of, length)]
+def _idle(pid: int, seconds: int) -> Row:
+    # Lets the work of starting end first.
+    time.sleep(1)
+    before = cpu_seconds(pid)
+    time.sleep(seconds)
+    share = 100 * (cpu_seconds(pid) - before) / seconds
+    return Row("Idle service", share, "% of a core", target=3, lower_is_better=True)
+
+
+def _headline(fresh: Deployment, service: str, rounds: int) -> Iterator[Row]:
+    url = f"{service}/v1/decide"
+    with (
+        _peer(fresh, "constant") as constant,
+        _peer(fresh, "sampling") as sampling,
+        load.learning(fresh, "plain"),
+    ):
+        turns = []
+        for _ in range(rounds):
+            with server_cpu() as spent:
+                ours = flat_out(url, [_PLAIN], 2)
+            turns.append((ours, flat_out(constant, [_PLAIN], 2), flat_out(sampling, [_PLAIN], 1)))
+        ours, bare, naive = map(median, zip(*turns, strict=True))
+        work = partial(Row, "HTTP decisions, 10 arms", ours, "requests/s")
+        yield work("bare ASGI constant", bare, 0.6, aim=0.8, **spent)
+        yield work("FastAPI, Redis per request", naive, 7)
+
+        yield from _latencies(service, ours / 2, constant, bare / 2, 2 * rounds - 1)
+
+
+def _latencies(service: str, half: float, constant: str, its_half: float, rounds: int) -> Iterator[Row]:
+    url, turns = f"{service}/v1/decide", []
+    for _ in range(rounds):
+        loads = (url, half), (url, half / 2), (constant, its_half)
+        ours, lighter, bare = (at_random(target, _PLAIN, rate, 1.5) for target, rate in loads)
+        with _dashboards_open(service):
+            watched = at_random(url, _PLAIN, half, _DASHBOARD_SECONDS)
+        turns.append((*ours, lighter.p99_ms, watched.p99_ms, bare.p99_ms))
+    middle, p99, lighter, watched, bare = map(median, zip(*turns, strict=True))
+    row = partial(Row, unit="ms", lower_is_better=True)
+    yield row(f"HTTP median at half load ({half:,.0f} requests/s)", middle)
+    yield row("HTTP p99 at half load", p99, target=2)
+    yield row("HTTP p99 at half load, with three dashboard pages open", watched)
+    yield row("HTTP p99 at a quarter of full load", lighter)
+    yield row(f"HTTP p99 of the bare ASGI constant at half its load ({its_half:,.0f} requests/s)", bare)
+
+
+def _other_requests(fresh: Deployment, url: str, rounds: int) -> Iterator[Row]:
+    """Each round times the headline and then every other kind, so that all meet the same swings of the machine."""
+    kinds = [(_HEADLINE, "decide", ["plain"], [_PLAIN]), *_kinds()]
+    rates = defaultdict(list)
+    for _ in range(rounds):
+        for work, route, names, bodies in kinds:
+            with load.learning(fresh, *names):
+                # Events wait for Kafka, so it takes more at once to keep the core busy.
+                connections = CONNECTIONS if route == "decide" else 4 * CONNECTIONS
+                rates[work].append(flat_out(f"{url}/v1/{route}", bodies, 1, connections))
+    headline = median(rates.pop(_HEADLINE))
+    for work, route, _, [body, *_] in kinds[1:]:
+        each = len(body) if isinstance(body, list) else body.get("count", 1)
+        unit = "requests/s" if each == 1 else "decisions/s" if route == "decide" else "events/s"
+        target = 10 if unit == "decisions/s" else 1 / 3
+        yield Row(f"HTTP, {work}", each * median(rates[work]), unit, _HEADLINE, headline, target)
+
+
+def _kinds() -> Iterator[tuple[str, str, list[str], list]]:
+    """What it is, its route, the experiments that learn meanwhile, and its bodies."""
+
+    def lists(of: int, length: int, **more: int) -> list[dict]:
+        return [{"arms": arms, **more} for arms in load.eligible_lists(of, length)]
 
     def visitors(name: str) -> list[dict]:
-        sites = np.random.default_rng(1).integers(load.SEGMENTS[name], size=20_000).tolist()
-        return [
-            {"context": {"site": site, "page": f"/{n}"}, "unit": f"user-{n}"} for n, site in enumerate(sites)
-        ]
+        return [{"context": context, "unit": unit} for context, unit in load.visitors(name)]
 
-    return [
+    for work, name, requests in [
+        ("batches of 100", "plain", [{"count": 100}]),
         ("a different 5 of 10 arms each time", "plain", lists(10, 5)),
         ("3 slots", "plain", [{"slots": 3}]),
         ("1,000 arms", "wide", [{}]),
         ("a different 20 of 1,000 arms each time", "wide", lists(1000, 20)),
-        ("the same with `arms: auto`", "auto", lists(1000, 20)),
+        ("a different 20 of 1,000 arms, with `arms: auto`", "auto", lists(1000, 20)),
         ("5 segments, a holdout and units", "segmented", visitors("segmented")),
         ("1,000 segments", "many-segments", visitors("many-segments")),
         ("20 features", "contextual", [{"context": context} for context in load.contexts()]),
-        ("sticky units", "sticky", [{"unit": f"user-{n}"} for n in range(20_000)]),
-    ]
+        ("sticky units", "sticky", [{"unit": unit} for _, unit in load.visitors("segmented")]),
+    ]:
+        yield work, "decide", [name], [{"experiment": name, **request} for request in requests]
+    yield "1,000 experiments", "decide", load.FLEET, [{"experiment": name} for name in load.FLEET]
+
+    clicks = [{"impression_id": f"{number:032x}"} for number in range(1000)]
+    impressions = [click | _PLAIN | {"arm": "arm-1", "propensity": 0.25, "position": 0} for click in clicks]
+    for route, events in ("impressions", impressions), ("clicks", clicks):
+        yield f"{route}, one at a time", route, ["plain"], events
+        yield f"{route}, 100 at a time", route, ["plain"], [events[:100]]
 
 
-def _hit(
-    fresh: Deployment, url: str, requests: list[dict], seconds: int, rate: float | None = None
-) -> Measured:
-    """Flat out, or at about `rate` by way of a random pause after each answer."""
-    bodies, script = fresh.directory / "bodies", fresh.directory / "load.lua"
-    bodies.write_text("".join(f"{json.dumps(request)}\n" for request in requests))
-    script.write_text(_SCRIPT)
-    # wrk's timers run about half a millisecond late.
-    pause = max(1000 * _CONNECTIONS / rate - 0.5, 0.5) if rate else 0
-    command = ["wrk", "-t1", f"-c{_CONNECTIONS}", f"-d{seconds}s", "-s", str(script), f"{url}/v1/decide"]
-    environment = os.environ | {"BODIES": str(bodies), "PAUSE_MS": str(pause)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as wrk:
-        _pin(wrk.pid, core=-1)
-        per_second, p99, errors = map(float, wrk.communicate()[0].splitlines()[-1].split())
-    assert errors == 0, f"{errors:.0f} requests failed"
-    return Measured(per_second, p99)
+def _managing(http: httpx.Client, calls: int) -> Iterator[Row]:
+    one, wide = "/v1/experiments/plain", "/v1/experiments/wide"
+    for work, call in [
+        ("GET one experiment", lambda _: http.get(one)),
+        ("GET the list of 1,000 experiments", lambda _: http.get("/v1/experiments")),
+        ("PUT an experiment", lambda turn: http.put(one, json={"arms": load.arms(10 + turn % 2)})),
+        (
+            "PATCH one of 10 arms",
+            lambda turn: http.patch(f"{one}/arms/arm-1", json={"paused": turn % 2 == 0}),
+        ),
+        (
+            "PATCH one of 1,000 arms",
+            lambda turn: http.patch(f"{wide}/arms/arm-1", json={"paused": turn % 2 == 0}),
+        ),
+        ("GET /metrics", lambda _: http.get("/metrics")),
+    ]:
+        seconds = median(call(turn).raise_for_status().elapsed.total_seconds() for turn in range(calls))
+        yield Row(f"HTTP, {work}", 1000 * seconds, "ms", lower_is_better=True)
+
+
+@contextmanager
+def _dashboards_open(url: str) -> Iterator[None]:
+    with httpx.Client(base_url=f"{url}/dashboard") as http:
+
+        def poll(turn: int) -> None:
+            http.get(_DASHBOARD_PAGES[turn % len(_DASHBOARD_PAGES)]).raise_for_status()
+
+        with load.meanwhile(poll, _DASHBOARD_SECONDS / len(_DASHBOARD_PAGES)):
+            yield
 
 
 @contextmanager
@@ -152,33 +175,18 @@ def _peer(fresh: Deployment, name: str) -> Iterator[str]:
     with fresh.store.client() as client:
         client.set(f"{fresh.namespace}:peer:plain", np.repeat([21.0, 981.0], 10).tobytes())
     port = free_port()
-    url, command = f"http://{HOST}:{port}", [sys.executable, "-m", "benchmarks.http_peers", name, str(port)]
+    url = f"http://{HOST}:{port}/v1/decide"
+    command = [sys.executable, "-m", "benchmarks.http_peers", name, str(port)]
 
     def answers() -> bool:
         with suppress(httpx.TransportError):
-            return httpx.post(f"{url}/v1/decide", json={"experiment": "plain"}).is_success
+            return httpx.post(url, json=_PLAIN).is_success
         return False
 
     with Process(name, command, fresh.directory / f"{name}.log", fresh.env) as process:
         process.wait_ready(answers)
-        _pin(process.pid)
+        pin(process.pid)
         yield url
-
-
-def _pin(pid: int, core: int = 0) -> None:
-    """Every thread, so that the Kafka client's work counts against the same core."""
-    cores = sorted(os.sched_getaffinity(0))
-    for thread in psutil.Process(pid).threads():
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(thread.id, {cores[core]})
-
-
-def _idle_share(pid: int, seconds: int) -> float:
-    # Lets the work of starting end first.
-    time.sleep(1)
-    before = cpu_seconds(pid)
-    time.sleep(seconds)
-    return (cpu_seconds(pid) - before) / seconds
 
 
 if __name__ == "__main__":

@@ -48,4 +48,4 @@ def sampling() -> FastAPI:
 
 if __name__ == "__main__":
     app = constant if sys.argv[1] == "constant" else sampling()
-    uvicorn.run(app, port=int(sys.argv[2]), lifespan="off", **UVICORN_OPTIONS)
+    uvicorn.run(app, port=int(sys.argv[2]), lifespan="off", **UVICORN_OPTIONS | {"http": "httptools"})

@@ -1,73 +1,156 @@
 """Decisions in process, beside MABWiser, River and Vowpal Wabbit. Needs the `bench` extra."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
+from hashlib import sha256
 from itertools import cycle, islice
 from random import random
 from statistics import median
 
+import msgspec
 import numpy as np
+from kafka import KafkaProducer
+from kafka.partitioner import StickyPartitioner
 
 from benchmarks import decision_load as load
 from benchmarks.harness import Row, deployment, main
-from stream_bandit import Decider, Publisher
+from stream_bandit import Decider, Decision, Publisher
+from stream_bandit.events.shapes import Impression
+from stream_bandit.publisher import TUNING
+from tests.support.deployment import Deployment
+from tests.support.waiting import wait_until
 
 _ARMS = load.arms(10)
+_SECONDS = 0.4
+_UNIT = "decisions/CPU s"
+_HEADLINE = "single decisions"
 
 Call = Callable[[], object]
 
 
 def run(quick: bool = False) -> list[Row]:
-    seconds, rounds = (0.2, 1) if quick else (1.0, 3)
-    rate = partial(_per_cpu_second, seconds=seconds)
+    rounds = 1 if quick else 5
     with deployment() as fresh:
         load.install(fresh)
         with Decider(fresh.settings.redis_url.get_secret_value(), fresh.namespace) as decider:
-            calls = {"ours": lambda: decider.decide("plain", _ARMS), **dict(_peers())}
-            with load.learning(fresh, "plain"):
-                turns = [{name: rate(call) for name, call in calls.items()} for _ in range(rounds)]
-                batches = 100 * rate(lambda: decider.decide_many("plain", 100))
-            rates = {name: median(turn[name] for turn in turns) for name in calls}
-            ours, unit = rates.pop("ours"), "decisions/CPU s"
-            rows = [
-                Row("Decider.decide, 10 arms", ours, unit, peer, figure, 5) for peer, figure in rates.items()
+            return [
+                *_beside_peers(fresh, decider, rounds),
+                *_other_requests(fresh, decider, rounds),
+                *_by_context(fresh, decider, rounds),
+                _publishing(fresh, decider.decide("plain"), rounds),
             ]
-            rows.append(Row("Decider.decide_many, 100 at a time", batches, unit, "single decisions", ours))
-            for work, name, call in _other_calls(decider):
-                with load.learning(fresh, name):
-                    rows.append(Row(f"Decider, {work}", rate(call), "calls/CPU s", "single decisions", ours))
-            contexts = load.contexts()
-            with load.learning(fresh, "contextual"):
-                visitors = cycle(contexts)
-                while not decider._snapshots.chooser("contextual").posterior.weights:
-                    time.sleep(0.05)
-                ours = rate(lambda: decider.decide("contextual", _ARMS, next(visitors)))
-                for peer, call in _contextual_peers(contexts):
-                    rows.append(Row("Decider.decide, 10 arms, 20 features", ours, unit, peer, rate(call), 2))
-            decision = decider.decide("plain")
-        with Publisher(fresh.settings.kafka_bootstrap, fresh.namespace) as publisher:
-            sent = rate(lambda: publisher.impression(decision), finish=publisher.flush)
-        return [*rows, Row("Publisher.impression", sent, "events/CPU s")]
 
 
-def _other_calls(decider: Decider) -> list[tuple[str, str, Call]]:
-    def with_lists(name: str, of: int, length: int) -> Call:
-        lists = cycle(load.eligible_lists(of, length))
-        return lambda: decider.decide(name, next(lists))
+def _beside_peers(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
+    with load.learning(fresh, "plain"):
+        rates = _in_turn({"ours": lambda: decider.decide("plain", _ARMS), **dict(_peers())}, rounds)
+    ours = rates.pop("ours")
+    for peer, figure in rates.items():
+        yield Row("Decider.decide, 10 arms", ours, _UNIT, peer, figure, 5, aim=10)
 
-    visitors = cycle([({"site": n % 5, "page": f"/{n}"}, f"user-{n}") for n in range(20_000)])
+
+def _other_requests(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
+    """Each round times the headline and then every other kind, so that all meet the same swings of the machine."""
+    kinds = [(_HEADLINE, "plain", 1, lambda: decider.decide("plain", _ARMS)), *_kinds(decider)]
+    rates = defaultdict(list)
+    for _ in range(rounds):
+        for work, name, decisions, call in kinds:
+            with load.learning(fresh, name):
+                rates[work].append(decisions * _per_cpu_second(call))
+    headline = median(rates.pop(_HEADLINE))
+    for work, figures in rates.items():
+        yield Row(f"Decider, {work}", median(figures), _UNIT, _HEADLINE, headline, 1 / 3)
+    for work, rate in _in_turn(_hashes_alone(), rounds).items():
+        yield Row(f"No decision, only {work}", rate, "calls/CPU s", _HEADLINE, headline)
+
+
+def _kinds(decider: Decider) -> list[tuple[str, str, int, Call]]:
+    """What it is, its experiment, and the decisions that each call makes."""
+
+    def lists(name: str, of: int, length: int, slots: int = 1) -> tuple[str, str, int, Call]:
+        work, listed = (
+            f"a different {length} of {of:,} arms each time",
+            cycle(load.eligible_lists(of, length)),
+        )
+        if slots == 1:
+            return work, name, 1, lambda: decider.decide(name, next(listed))
+        return (
+            f"{slots} slots from {work}",
+            name,
+            slots,
+            lambda: decider.decide_many(name, 1, next(listed), slots=slots),
+        )
+
+    visitors = cycle(load.visitors("segmented"))
     return [
-        ("a different 5 of 10 arms each time", "plain", with_lists("plain", 10, 5)),
-        ("3 slots", "plain", lambda: decider.decide_many("plain", slots=3)),
-        ("1,000 arms", "wide", lambda: decider.decide("wide")),
-        ("a different 20 of 1,000 arms each time", "wide", with_lists("wide", 1000, 20)),
+        ("100 at a time", "plain", 100, lambda: decider.decide_many("plain", 100)),
+        ("3 slots", "plain", 3, lambda: decider.decide_many("plain", slots=3)),
+        ("1,000 arms", "wide", 1, lambda: decider.decide("wide")),
         (
             "5 segments, a holdout and units",
             "segmented",
+            1,
             lambda: decider.decide("segmented", None, *next(visitors)),
         ),
+        lists("plain", 10, 5),
+        lists("thirty", 30, 10),
+        lists("thirty", 30, 10, slots=3),
+        lists("wide", 1000, 20),
     ]
+
+
+def _hashes_alone() -> dict[str, Call]:
+    """Work that the formats fix, written as plainly as it can be."""
+
+    def digest(of: int, length: int) -> Call:
+        listed = cycle(load.eligible_lists(of, length))
+        return lambda: sha256("\0".join(sorted(set(next(listed)))).encode()).digest()[:6].hex()
+
+    units = cycle([unit for _, unit in load.visitors("segmented")])
+    return {
+        "the digest of 5 arms": digest(10, 5),
+        "the digest of 20 arms": digest(1000, 20),
+        "a unit's hash": lambda: int.from_bytes(sha256(f"segmented\0{next(units)}".encode()).digest()[:6]),
+    }
+
+
+def _by_context(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
+    contexts = load.contexts()
+    visitors, chooser = cycle(contexts), decider._snapshots.chooser("contextual")
+    with load.learning(fresh, "contextual"):
+        weights = wait_until(lambda: chooser.posterior.weights, 10)
+        draws = weights.draws[:, : len(_ARMS)].reshape(len(weights.draws), -1)
+        terms = cycle(np.random.default_rng(1).standard_normal((1000, len(draws)), np.float32))
+        calls = {
+            "ours": lambda: decider.decide("contextual", _ARMS, next(visitors)),
+            "arithmetic": lambda: next(terms).dot(draws).reshape(len(_ARMS), -1).argmax(0),
+        }
+        rates = _in_turn(calls | dict(_contextual_peers(contexts)), rounds)
+    ours, arithmetic = rates.pop("ours"), rates.pop("arithmetic")
+    for peer, figure in rates.items():
+        yield Row("Decider.decide, 10 arms, 20 features", ours, _UNIT, peer, figure, 2)
+    work = f"No decision, only the best arm in each of a context's {weights.draws.shape[2]} rows"
+    yield Row(work, arithmetic, "calls/CPU s", *max(rates.items(), key=lambda peer: peer[1]))
+
+
+def _publishing(fresh: Deployment, decision: Decision, rounds: int) -> Row:
+    """kafka-python has the same settings, and sends bytes that were made beforehand."""
+    servers, topic = fresh.settings.kafka_bootstrap, fresh.settings.topic.impressions
+    event = msgspec.json.encode(msgspec.convert(decision, Impression, from_attributes=True))
+    with (
+        Publisher(servers, fresh.namespace) as publisher,
+        closing(KafkaProducer(bootstrap_servers=servers, partitioner=StickyPartitioner(), **TUNING)) as bare,
+    ):
+        senders = (
+            (lambda: publisher.impression(decision), publisher.flush),
+            (lambda: bare.send(topic, event), bare.flush),
+        )
+        turns = [[_per_cpu_second(*sender) for sender in senders] for _ in range(rounds)]
+    ours, theirs = map(median, zip(*turns, strict=True))
+    return Row("Publisher.impression", ours, "events/CPU s", "bare kafka-python", theirs)
 
 
 def _peers() -> Iterator[tuple[str, Call]]:
@@ -136,9 +219,14 @@ def _contextual_peers(contexts: list[dict]) -> Iterator[tuple[str, Call]]:
     yield "Vowpal Wabbit, listed actions", lambda: named.predict(next(examples))
 
 
-def _per_cpu_second(call: Call, seconds: float, finish: Call = lambda: None) -> float:
+def _in_turn(calls: dict[str, Call], rounds: int) -> dict[str, float]:
+    turns = [{name: _per_cpu_second(call) for name, call in calls.items()} for _ in range(rounds)]
+    return {name: median(turn[name] for turn in turns) for name in calls}
+
+
+def _per_cpu_second(call: Call, finish: Call = lambda: None) -> float:
     """By the CPU time of the whole process, so that background threads count."""
-    calls, began, deadline = 0, time.process_time(), time.monotonic() + seconds
+    calls, began, deadline = 0, time.process_time(), time.monotonic() + _SECONDS
     while time.monotonic() < deadline:
         for _ in range(200):
             call()

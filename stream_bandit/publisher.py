@@ -4,13 +4,14 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
 from kafka import KafkaProducer
 from kafka.errors import KafkaConfigurationError, KafkaError
+from kafka.partitioner import StickyPartitioner
 
 from stream_bandit import limits
 from stream_bandit.decisions.mismatch import describe_mismatch
@@ -19,7 +20,7 @@ from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.settings import load_settings
 
-_TUNING = {
+TUNING = {
     "client_id": "stream-bandit-publisher",
     "linger_ms": 5,
     "batch_size": 256 * 1024,
@@ -30,6 +31,7 @@ _TUNING = {
     "metrics_enabled": False,
 }
 _FLUSH_SECONDS = 30.0
+_CLIENT_ERRORS = (KafkaError, ValueError)
 # kafka-python gives one message for all of these.
 _CONNECTING_HINT = (
     ". Check the address and any TLS or SASL settings; "
@@ -57,16 +59,18 @@ class Publisher:
         settings = load_settings(kafka_bootstrap=bootstrap_servers, namespace=namespace)
         self._topics = settings.topic
         self._servers = settings.kafka_bootstrap
-        self._producer_settings = _TUNING | producer_settings
+        self._producer_settings = TUNING | producer_settings
         self._is_closed = False
         self._connections: dict[int, _Connection] = {}
         self._connection()
 
     def impression(self, decision: Decision | Mapping[str, Any] | None = None, /, **fields: Any) -> None:
         """Call it when the ad is shown: with a decision, or with `impression_id`, `experiment` and `arm`."""
-        given = msgspec.structs.asdict(decision) if isinstance(decision, Decision) else decision or {}
-        _refuse_unknown(fields, Impression)
-        self._send(self._topics.impressions, {**given, **fields}, Impression)
+        if fields:
+            _refuse_unknown(fields, Impression)
+            given = msgspec.structs.asdict(decision) if isinstance(decision, Decision) else decision or {}
+            decision = {**given, **fields}
+        self._send(self._topics.impressions, decision or {}, Impression)
 
     def click(self, impression_id: str | int, **fields: Any) -> None:
         """`fields` may be `value`, `outcome`, `event_id` and `timestamp`."""
@@ -76,8 +80,10 @@ class Publisher:
     def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
         """Blocks until Kafka has every event. Raises Unavailable if any was lost since the last flush."""
         connection = self._connection()
-        with self._errors():
+        try:
             connection.producer.flush(timeout)
+        except _CLIENT_ERRORS as error:
+            raise self._describe(error) from None
         if lost := connection.take_lost():
             raise Unavailable(f"Kafka at {self._servers} did not take {lost} events: {connection.last_error}")
 
@@ -86,12 +92,11 @@ class Publisher:
         connection = self._connections.get(os.getpid())
         try:
             if connection and not self._is_closed:
-                try:
-                    self.flush(timeout)
-                finally:
-                    connection.producer.close(timeout=1)
+                self.flush(timeout)
         finally:
             self._is_closed = True
+            if connection:
+                connection.producer.close(timeout=1)
 
     def __enter__(self) -> Self:
         return self
@@ -99,39 +104,40 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, topic: str, fields: dict[str, Any], shape: type) -> None:
+    def _send(self, topic: str, fields: object, shape: type) -> None:
         try:
-            event = msgspec.json.encode(msgspec.convert(fields, shape))
+            event = msgspec.json.encode(msgspec.convert(fields, shape, from_attributes=True))
         except msgspec.ValidationError as error:
             raise InvalidInput(describe_mismatch(error)) from None
         except (TypeError, UnicodeError) as error:
             raise InvalidInput(f"event: not JSON: {error}") from None
         if len(event) > limits.EVENT_BYTES:
             raise InvalidInput(f"context: an event must be at most {limits.EVENT_BYTES} bytes")
-        connection = self._connection()
-        with self._errors():
-            connection.send(topic, event)
+        try:
+            self._connection().send(topic, event)
+        except _CLIENT_ERRORS as error:
+            raise self._describe(error) from None
 
     def _connection(self) -> "_Connection":
         """A forked child inherits neither the sending thread nor a usable socket."""
         if self._is_closed:
             raise BanditError("this Publisher is closed")
         if (connection := self._connections.get(pid := os.getpid())) is None:
-            with self._errors(_CONNECTING_HINT):
-                producer = _Producer(bootstrap_servers=self._servers.split(","), **self._producer_settings)
+            # It fills one partition's batch at a time, which costs less than a small batch for each.
+            settings = {"partitioner": StickyPartitioner(), **self._producer_settings}
+            try:
+                producer = _Producer(bootstrap_servers=self._servers.split(","), **settings)
+            except _CLIENT_ERRORS as error:
+                raise self._describe(error, _CONNECTING_HINT) from None
             connection = self._connections.setdefault(pid, _Connection(producer))
             if connection.producer is not producer:
                 producer.close()
         return connection
 
-    @contextmanager
-    def _errors(self, hint: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (KafkaConfigurationError, ValueError) as error:
-            raise InvalidInput(f"wrong setting: {error}") from None
-        except KafkaError as error:
-            raise Unavailable(f"Kafka at {self._servers} is unavailable: {error}{hint}") from None
+    def _describe(self, error: Exception, hint: str = "") -> BanditError:
+        if isinstance(error, KafkaConfigurationError | ValueError):
+            return InvalidInput(f"wrong setting: {error}")
+        return Unavailable(f"Kafka at {self._servers} is unavailable: {error}{hint}")
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]

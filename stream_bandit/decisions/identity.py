@@ -22,8 +22,8 @@ def new_id() -> str:
 
 
 def eligible_digest(arms: Iterable[str]) -> str:
-    """The same for the same set of arms, in any order."""
-    return _hash("\0".join(sorted(set(arms))))[:6].hex()
+    """`arms` must be distinct and sorted."""
+    return _hash("\0".join(arms))[:6].hex()
 
 
 def unit_fraction(experiment: str, unit: str | int) -> float:
@@ -31,7 +31,7 @@ def unit_fraction(experiment: str, unit: str | int) -> float:
     return int.from_bytes(_hash(f"{experiment}\0{unit}")[:6]) * 2.0**-48
 
 
-def unit_key(generation: str, unit: str | int) -> str:
+def unit_key(generation: str, unit: str) -> str:
     """Stands for a unit in storage."""
     return _hash(f"{generation}\0{unit}")[:16].hex()
 

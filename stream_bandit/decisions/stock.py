@@ -11,7 +11,7 @@ from stream_bandit.decisions.lottery import Lottery
 from stream_bandit.decisions.shapes import Decision
 
 _GROWTH = 64
-_LARGEST_BLOCK = 1024
+_LARGEST_BLOCK = 512
 
 
 class Stock:

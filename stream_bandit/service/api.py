@@ -1,4 +1,4 @@
-"""Every route but the hot one."""
+"""Every route but the ad servers'."""
 
 from importlib.metadata import version
 
@@ -11,8 +11,9 @@ from starlette.exceptions import HTTPException
 
 from stream_bandit.dashboard import routes as dashboard
 from stream_bandit.decisions.shapes import DecideRequest, Decisions
-from stream_bandit.errors import BanditError, InvalidInput, Unavailable, field_path
-from stream_bandit.service import event_routes, experiment_routes, metrics
+from stream_bandit.errors import BanditError, Unavailable
+from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.service import experiment_routes, metrics
 from stream_bandit.service.guard import DOCS_ASSETS
 from stream_bandit.service.openapi import complete_document, gives, reference, takes
 from stream_bandit.service.problems import problem_response
@@ -31,22 +32,33 @@ def create_api(worker: Worker) -> FastAPI:
     for kind in (HTTPException, BanditError, RequestValidationError, Exception):
         api.add_exception_handler(kind, _as_problem)
 
-    @api.post(
-        "/v1/decide",
-        tags=["ad servers"],
-        openapi_extra=takes(reference(DecideRequest)),
-        responses={200: gives(reference(Decisions))},
-    )
-    def decide() -> Response:
-        """Chooses among the eligible `arms`: `count` times over, `slots` distinct arms in order."""
-        raise AssertionError("only described here; service.front answers it")
-
-    event_routes.add_routes(api, worker)
+    api.include_router(_ad_server_routes())
     experiment_routes.add_routes(api, worker)
     api.include_router(_health_routes(worker))
     api.include_router(dashboard.router(worker.settings, worker.store))
     complete_document(api)
     return api
+
+
+def _ad_server_routes() -> APIRouter:
+    """Only for the OpenAPI document, and to refuse other methods: `Front` answers these."""
+    routes = APIRouter(prefix="/v1", tags=["ad servers"])
+
+    @routes.post(
+        "/decide", openapi_extra=takes(reference(DecideRequest)), responses={200: gives(reference(Decisions))}
+    )
+    def decide() -> None:
+        """Chooses among the eligible `arms`: `count` times over, `slots` distinct arms in order."""
+
+    def accept() -> None:
+        """One event or an array. 202 means that Kafka has them all; one bad event refuses the whole array."""
+
+    for kind, shape in ("impressions", Impression), ("clicks", Click):
+        body = takes({"oneOf": [reference(shape), {"type": "array", "items": reference(shape)}]})
+        routes.post(
+            f"/{kind}", name=kind, status_code=202, response_model=dict[str, int], openapi_extra=body
+        )(accept)
+    return routes
 
 
 def _health_routes(worker: Worker) -> APIRouter:
@@ -74,9 +86,4 @@ def _health_routes(worker: Worker) -> APIRouter:
 
 
 async def _as_problem(_request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        problems = (f"{field_path(one['loc'][1:]) or 'body'}: {one['msg']}" for one in error.errors())
-        error = InvalidInput("; ".join(problems))
-    elif not isinstance(error, HTTPException | BanditError):
-        error = HTTPException(500, "the request failed; the service's log says why")
     return problem_response(error)

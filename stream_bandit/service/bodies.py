@@ -4,7 +4,6 @@ from typing import TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.types import Receive
 
 from stream_bandit import limits
@@ -18,8 +17,8 @@ def too_large(limit: int) -> HTTPException:
     return HTTPException(413, f"body: must be at most {limit} bytes", {"Connection": "close"})
 
 
-async def read_rest(start: bytes, receive: Receive, limit: int) -> bytes:
-    body = bytearray(start)
+async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
+    body = bytearray()
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
@@ -29,10 +28,6 @@ async def read_rest(start: bytes, receive: Receive, limit: int) -> bytes:
             raise too_large(limit)
         if not message.get("more_body"):
             return bytes(body)
-
-
-async def read_body(request: Request) -> bytes:
-    return await read_rest(b"", request.receive, limits.BODY_BYTES)
 
 
 def decode_body(decoder: msgspec.json.Decoder[_Shape], body: bytes) -> _Shape:

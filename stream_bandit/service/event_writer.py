@@ -41,7 +41,8 @@ class EventWriter:
         try:
             for event in events:
                 self._producer.produce(topic, event, on_delivery=on_delivery)
-            error = await asyncio.wait_for(outcome, 2 * TIMEOUT_SECONDS)
+            async with asyncio.timeout(2 * TIMEOUT_SECONDS):
+                error = await outcome
         except (BufferError, TimeoutError):
             raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap} is not taking events") from None
         except KafkaException as exception:

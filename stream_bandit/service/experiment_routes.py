@@ -1,5 +1,6 @@
 """Routes that read and change experiments."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -42,7 +43,7 @@ class _NamedRoute(APIRoute):
 
 
 async def _read_fields(request: Request) -> dict[str, Any]:
-    return decode_body(_OBJECT, await read_body(request))
+    return decode_body(_OBJECT, await read_body(request.receive))
 
 
 async def _read_precondition(
@@ -64,6 +65,8 @@ _Precondition = Annotated[Precondition, Depends(_read_precondition)]
 
 def add_routes(api: FastAPI, worker: Worker) -> None:
     store = worker.store
+    # Kept, so that a list parses only the definitions that have changed since the last one.
+    watcher, listing = watch_experiments(store), threading.Lock()
 
     def route(method: str, path: str, **options: Any) -> Callable[[_Handler], None]:
         options = {"responses": {200: gives(reference(Experiment))}, "tags": ["experiments"]} | options
@@ -81,8 +84,8 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
         archived: Annotated[bool, Query(description="List the archived ones.")] = False,
     ) -> Response:
         """Definitions, by name, under `experiments`: what `apply` reads."""
-        watcher = watch_experiments(store)
-        watcher.refresh()
+        with listing:
+            watcher.refresh()
         listed = (stored for _, stored in sorted(watcher.current.items()) if stored.archived == archived)
         definitions = ",".join(stored.definition.model_dump_json() for stored in listed)
         return Response(f'{{"experiments":[{definitions}]}}', media_type="application/json")

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from http import HTTPStatus
 
 import msgspec
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from stream_bandit.errors import InvalidInput, Unavailable
+from stream_bandit.errors import BanditError, InvalidInput, Unavailable, field_path
 from stream_bandit.experiments.changes import IncompatibleChange, UnknownExperiment
 
 MEDIA_TYPE = "application/problem+json"
@@ -28,13 +29,17 @@ class Problem(msgspec.Struct, omit_defaults=True):
 
 
 def problem_response(error: Exception) -> Response:
-    """For an HTTPException or a BanditError."""
-    headers: Mapping[str, str] | None
-    if isinstance(error, HTTPException):
+    headers: Mapping[str, str] | None = None
+    if isinstance(error, RequestValidationError):
+        problems = (f"{field_path(one['loc'][1:]) or 'body'}: {one['msg']}" for one in error.errors())
+        status, detail = 422, "; ".join(problems)
+    elif isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
-    else:
+    elif isinstance(error, BanditError):
         status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
         detail, headers = str(error), {"Retry-After": "1"} if status == 503 else None
+    else:
+        status, detail = 500, "the request failed; the service's log says why"
     field = named[1] if status < 500 and (named := _FIELD.match(detail)) else None
     detail = detail.encode(errors="backslashreplace").decode()
     problem = Problem("about:blank", HTTPStatus(status).phrase, status, detail, field)

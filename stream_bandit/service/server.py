@@ -16,6 +16,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.logs import configure_logs
 from stream_bandit.service.guard import check_exposure
+from stream_bandit.service.protocol import Protocol
 from stream_bandit.settings import Settings
 
 # uvicorn starts each worker afresh, from an import path.
@@ -23,7 +24,7 @@ _SETTINGS_VARIABLE = "_STREAM_BANDIT_WORKER_SETTINGS"
 
 UVICORN_OPTIONS: dict[str, Any] = {
     "loop": "uvloop",
-    "http": "httptools",
+    "http": Protocol,
     "ws": "none",
     "access_log": False,
     "log_config": None,

@@ -1,14 +1,13 @@
 """Keeps a unit on the arm that it was first given, as long as Redis answers in time."""
 
 import asyncio
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.identity import unit_key
-from stream_bandit.decisions.shapes import Decision
+from stream_bandit.decisions.shapes import DecideRequest, Decision
 from stream_bandit.errors import BanditError
 from stream_bandit.service import metrics
 from stream_bandit.store.connection import Store
@@ -36,16 +35,13 @@ class StickyArms:
         self._is_answering = True
 
     async def keep(
-        self,
-        chooser: Chooser,
-        unit: str,
-        eligible: Sequence[str | int] | None,
-        fresh: list[Decision],
-        now: int,
+        self, chooser: Chooser, request: DecideRequest, fresh: list[Decision], now: int
     ) -> list[Decision]:
         """`fresh`, with the unit's earlier arm in their place if it is still eligible."""
-        experiment, first = chooser.experiment, fresh[0]
-        claim = Claim(unit_key(chooser.stored.generation, unit), first.arm, "", experiment.sticky or 0)
+        experiment, eligible, first = chooser.experiment, request.arms, fresh[0]
+        claim = Claim(
+            unit_key(chooser.stored.generation, str(request.unit)), first.arm, "", experiment.sticky or 0
+        )
 
         def is_usable(arm: str) -> bool:
             is_named = arm in experiment.arms_by_name if eligible is None else arm in map(str, eligible)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
@@ -20,6 +21,8 @@ from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 from stream_bandit.times import SECOND
 
 _UPKEEP_SECONDS = 0.5
+# While a thread works on a report or the dashboard, the event loop waits this long for each of its own steps.
+_THREAD_TURN_SECONDS = 0.0002
 
 
 class Worker:
@@ -43,6 +46,7 @@ class Worker:
         upkeep = asyncio.create_task(self._keep_up())
         # Otherwise each full collection walks every imported module, while requests wait.
         gc.freeze()
+        sys.setswitchinterval(_THREAD_TURN_SECONDS)
         yield
         upkeep.cancel()
         self.snapshots.stop()

@@ -16,6 +16,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.posteriors import watch_posteriors
+from stream_bandit.store.versioned import any_changed
 
 TIMEOUT_SECONDS = 2.0
 _REFRESH_SECONDS = 0.05
@@ -67,21 +68,26 @@ class Snapshots:
     def refresh(self) -> None:
         """Blocks on Redis, and raises BanditError if it cannot be read."""
         with self._refreshing:
-            are_definitions_new = bool(self._experiments.refresh())
-            if not self._experiments.current:
-                # Tells a namespace that has no experiments yet from a Redis that was wiped.
-                read_installation(self._store)
-                if self.catalog.choosers:
-                    raise BanditError(f"Redis at {self._store.address} has lost the experiments")
-            try:
-                changed = self._posteriors.refresh()
-            finally:
-                # A pause must get through even if a posterior cannot be read.
-                if are_definitions_new:
-                    self._update(self._experiments.current, self._posteriors.current)
-            current = self._posteriors.current
-            self._on_change(self.catalog.follow({key: current[key] for key in changed if key in current}))
+            # One round trip, on which an idle process spends most of its time.
+            if not self._experiments.current or any_changed(self._experiments, self._posteriors):
+                self._read_changes()
             self.is_loaded, self.refreshed_at = True, time.monotonic()
+
+    def _read_changes(self) -> None:
+        are_definitions_new = bool(self._experiments.refresh())
+        if not self._experiments.current:
+            # Tells a namespace that has no experiments yet from a Redis that was wiped.
+            read_installation(self._store)
+            if self.catalog.choosers:
+                raise BanditError(f"Redis at {self._store.address} has lost the experiments")
+        try:
+            changed = self._posteriors.refresh()
+        finally:
+            # A pause must get through even if a posterior cannot be read.
+            if are_definitions_new:
+                self._update(self._experiments.current, self._posteriors.current)
+        current = self._posteriors.current
+        self._on_change(self.catalog.follow({key: current[key] for key in changed if key in current}))
 
     def _update(
         self, experiments: Mapping[str, StoredExperiment], posteriors: Mapping[str, Posterior]

@@ -1,0 +1,53 @@
+"""POST /v1/impressions and /v1/clicks, for ad servers that send their events over HTTP."""
+
+import msgspec
+from starlette.exceptions import HTTPException
+
+from stream_bandit import limits
+from stream_bandit.errors import InvalidInput
+from stream_bandit.service import metrics
+from stream_bandit.service.bodies import decode_body
+from stream_bandit.service.worker import Worker
+from stream_bandit.settings import Settings
+
+
+class EventRoute:
+    status = 202
+    body_limit = limits.BODY_BYTES
+
+    def __init__(self, worker: Worker, kind: str, shape: type) -> None:
+        self._writer = worker.events
+        self._kind = kind
+        self._topic: str = getattr(worker.settings.topic, kind)
+        self._is_read_plainly = _is_read_plainly(worker.settings, self._topic, kind)
+        self._decoder = msgspec.json.Decoder(shape | list[shape])  # type: ignore[valid-type]
+        self._accepted = metrics.EVENTS.labels(kind)
+
+    async def answer(self, body: bytes) -> bytes:
+        if not self._is_read_plainly:
+            raise HTTPException(
+                409,
+                f"{self._kind}: the config file maps {self._topic} to another shape, so these events would be "
+                "misread. Write to Kafka in that shape, or name your own topics under `topics` in the mapping",
+            )
+        decoded = decode_body(self._decoder, body)
+        events = _encode(decoded if isinstance(decoded, list) else [decoded])
+        await self._writer.write(self._topic, events)
+        self._accepted.inc(len(events))
+        return b'{"accepted":%d}' % len(events)
+
+
+def _is_read_plainly(settings: Settings, topic: str, kind: str) -> bool:
+    mappings = dict(zip(("impressions", "clicks"), settings.mappings_of(topic), strict=True))
+    own = mappings.pop(kind)
+    return own is not None and own.is_plain and not any(mappings.values())
+
+
+def _encode(events: list[object]) -> list[bytes]:
+    if len(events) > limits.EVENTS_PER_REQUEST:
+        raise HTTPException(413, f"body: must hold at most {limits.EVENTS_PER_REQUEST} events")
+    encoded = list(map(msgspec.json.encode, events))
+    for index, event in enumerate(encoded):
+        if len(event) > limits.EVENT_BYTES:
+            raise InvalidInput(f"[{index}].context: an event must be at most {limits.EVENT_BYTES} bytes")
+    return encoded
