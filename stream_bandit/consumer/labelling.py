@@ -1,5 +1,6 @@
 """Gives each event its label, from the experiments as they are defined now."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +23,8 @@ from stream_bandit.store.quotas import Quota
 OTHER_SEGMENT = "(other)"
 IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
+# No experiment has it, so its events are tallied, and its counts are swept away.
+_ENDED_GENERATION = "ended"
 # A dict tells these apart as segments do. It would take true for 1, and cannot hash a list.
 _PLAIN_TYPES = {str, int, type(None)}
 
@@ -37,11 +40,12 @@ class _Quotas(NamedTuple):
 class Labeller:
     """A label is its index in `encoded`, which only grows. Methods raise Unavailable if Redis is."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, resets: Mapping[str, int]) -> None:
         self.encoded: list[bytes] = []
         self.longest_window = DEFAULT_WINDOW
         self._settings = settings
         self._store = store
+        self._resets = resets
         self._experiments = watch_experiments(store)
         self._numbers: dict[bytes, int] = {}
         self._quotas: dict[str, _Quotas] = {}
@@ -51,7 +55,7 @@ class Labeller:
         self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
         self._by_segment_fields = _Groups[tuple[str, ...]]()
         self._segments: dict[tuple[str, ...], RowMemo] = {}
-        self._impressions = RowMemo(self._find_impression, 5)
+        self._impressions = RowMemo(self._find_impression, 6)
         self._clicks = Memo(self._find_click)
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
             self._number(Label(kind))
@@ -66,13 +70,14 @@ class Labeller:
             self._impressions.clear()
             self._clicks.clear()
 
-    def of_impressions(self, events: list[Impression]) -> Ints:
-        columns: list[list[Any]] = [
+    def of_impressions(self, events: list[Impression], arrivals: Ints) -> Ints:
+        columns: list[list[Any] | Ints] = [
             [event.experiment for event in events],
             [event.arm for event in events],
             [event.position for event in events],
             [event.holdout for event in events],
             [event.eligible_digest for event in events],
+            self._precede_a_reset(events, arrivals),
         ]
         labels = self._impressions.look_up(columns)
         for fields, indexes in self._by_segment_fields.split(labels):
@@ -94,6 +99,11 @@ class Labeller:
             return f"unknown experiment {str(event.experiment)!r}"
         return f"experiment {str(event.experiment)!r} has more than {limits.UNLISTED_ARMS} arms that it does not list"
 
+    def _precede_a_reset(self, events: list[Impression], arrivals: Ints) -> Ints:
+        if arrivals.min() >= max(self._resets.values(), default=0):
+            return np.zeros(len(events), np.int64)
+        return (arrivals < [self._resets.get(str(event.experiment), 0) for event in events]).astype(np.int64)
+
     def _find_impression(
         self,
         name: str | int,
@@ -101,11 +111,17 @@ class Labeller:
         position: int | None,
         holdout: bool | None,
         placement: str | None,
+        precedes_reset: int,
     ) -> int:
         stored = self._experiments.current.get(str(name))
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
         experiment, quotas = stored.definition, self._quotas_of(stored.generation)
+        if precedes_reset:
+            lifetime = experiment.window + self._settings.grace
+            return self._number(
+                Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
+            )
         if placement and not quotas.placements.admits(placement):
             placement = None
         if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):

@@ -55,7 +55,7 @@ def pack(
 
     contexts = NO_CONTEXTS
     if impressions:
-        labels = labeller.of_impressions(impressions)
+        labels = labeller.of_impressions(impressions, envelopes.arrivals[impressions_at])
         fill(impressions, impressions_at, labels, _propensities(impressions))
         for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
             reasons[int(impressions_at[index])] = labeller.why_refused(impressions[index])

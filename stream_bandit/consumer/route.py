@@ -45,7 +45,7 @@ class Router:
         self._decoders = {
             topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics
         }
-        self._labeller = Labeller(settings, store)
+        self._labeller = Labeller(settings, store, installation.resets)
         self._check_topics()
         self._writer = Writer(settings)
         self.assignment = SourceAssignment(settings, store, cluster, installation)

@@ -152,4 +152,6 @@ class StoredExperiment(Definition):
     definition: Experiment
     generation: str
     version: str
+    # When `apply --reset` began this generation; 0 for an experiment's first.
+    reset_at: int = 0
     archived: bool = False

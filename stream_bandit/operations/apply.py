@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from stream_bandit import times
 from stream_bandit.errors import InvalidInput, Unavailable
 from stream_bandit.experiments.changes import (
     UnknownExperiment,
@@ -70,7 +71,7 @@ def apply_experiments(
                 return Change(None, _first_version(wanted))
             wanted = keep_unmentioned(before.definition, wanted)
             if wanted.name in reset:
-                return Change(before, _first_version(wanted))
+                return Change(before, _first_version(wanted, reset_at=times.now()))
             return _revised(before, wanted)
         except InvalidInput as error:
             if len(experiments) == 1:
@@ -126,8 +127,9 @@ def _read(store: Store, name: str, precondition: Precondition | None) -> StoredE
     return stored
 
 
-def _first_version(definition: Experiment) -> StoredExperiment:
-    return StoredExperiment(definition=definition, generation=new_version(), version=new_version())
+def _first_version(definition: Experiment, reset_at: int = 0) -> StoredExperiment:
+    generation, version = new_version(), new_version()
+    return StoredExperiment(definition=definition, generation=generation, version=version, reset_at=reset_at)
 
 
 def _revised(before: StoredExperiment, definition: Experiment, archived: bool = False) -> Change:
@@ -136,10 +138,8 @@ def _revised(before: StoredExperiment, definition: Experiment, archived: bool = 
     is_same = before.definition.model_dump_json() == definition.model_dump_json()
     if archived == before.archived and (is_same or not differences(before.definition, definition)):
         return Change(before, before)
-    after = StoredExperiment(
-        definition=definition, generation=before.generation, version=new_version(), archived=archived
-    )
-    return Change(before, after)
+    changed = {"definition": definition, "version": new_version(), "archived": archived}
+    return Change(before, before.model_copy(update=changed))
 
 
 def _write(store: Store, plan: Callable[[], list[Change]]) -> list[Change]:

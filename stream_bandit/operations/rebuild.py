@@ -48,6 +48,7 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
             joins, since, origin = joins_from(log.ends), sources_since, ", ".join(sources)
 
         experiments = [stored for stored, _ in read_allocations(settings)]
+        installation.resets = {one.definition.name: one.reset_at for one in experiments if one.reset_at}
         write_experiments(store, experiments, {})
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
         write_installation(store, installation, None, joins)
@@ -55,14 +56,12 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         generations = {stored.definition.name: stored.generation for stored in experiments}
         sources_from = _first_arrival(settings, cluster, installation, settings.topic.impressions)
         shuffle_from = log.oldest_arrival() if headers else sources_from
-        recover_records(settings, store, generations, sources_from, shuffle_from)
+        recover_records(settings, store, generations, installation.resets, sources_from, shuffle_from)
 
     notes = [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
         f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
     ]
-    if not headers:
-        notes.append("those events count for the experiment that they name, even if it was reset after them")
     if since:
         notes.append(
             f"not recovered: events that arrived before {format_time(since)}, which Kafka no longer has in full"

@@ -56,18 +56,24 @@ def write_record(
 
 
 def recover_records(
-    settings: Settings, store: Store, generations: Mapping[str, str], sources_from: int, shuffle_from: int
+    settings: Settings,
+    store: Store,
+    generations: Mapping[str, str],
+    resets: Mapping[str, int],
+    sources_from: int,
+    shuffle_from: int,
 ) -> None:
     """After a rebuild, keeps the records of the logs whose events will be counted again, and forgets the rest.
 
     Events that arrived from `sources_from` on are read from the source topics, and so count for whichever
-    generation has their experiment's name. Earlier ones, from `shuffle_from` on, keep the generation that they had.
+    generation has their experiment's name, unless they precede its time in `resets`. Earlier ones, from
+    `shuffle_from` on, keep the generation that they had.
     """
     with closing(Writer(settings)) as writer:
         for written_at, published, replay in _read_published(settings):
             generation = generations.get(published.experiment, "")
             last_arrival = written_at + CHUNK_SPAN * bool(replay.unconfirmed)
-            if last_arrival >= sources_from:
+            if last_arrival >= max(sources_from, resets.get(published.experiment, 0)):
                 _publish(settings, writer, published.experiment, generation, replay)
             elif last_arrival < shuffle_from or published.generation not in (generation, ""):
                 writer.send(settings.topic.replays, None, key=replay.name.encode())

@@ -67,7 +67,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
 
         # 1. Read the letters again, by the experiments and mappings as they are now.
-        labeller, labels, origins = Labeller(settings, store), Labels(), Origins()
+        labeller, labels, origins = Labeller(settings, store, installation.resets), Labels(), Origins()
         labeller.refresh()
         readable = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
         if not readable.rows.size:

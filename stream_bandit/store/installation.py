@@ -29,6 +29,8 @@ class Installation(msgspec.Struct):
     streams: dict[str, Stream]
     embedded: bool = False
     layout: int = LAYOUT
+    # Set by `rebuild`, by experiment: impressions that arrived before this time were reset, and stay out.
+    resets: dict[str, int] = {}
 
     def check_window(self, window: int, grace: int) -> None:
         if self.shuffle_retention is not None and window + grace + RETENTION_MARGIN > self.shuffle_retention:

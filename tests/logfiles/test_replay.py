@@ -131,10 +131,11 @@ def delete_keys(deployment, pattern="*"):
 
 
 def count_and_publish(deployment):
-    consumer = deployment.start("consume")
-    deployment.drain()
     with deployment.store.client() as client:
-        wait_until(lambda: client.exists(allocation_key(deployment.store, "banner")))
+        client.delete(key := allocation_key(deployment.store, "banner"))
+        consumer = deployment.start("consume")
+        deployment.drain()
+        wait_until(lambda: client.exists(key))
     consumer.stop()
 
 
@@ -188,6 +189,26 @@ def test_a_rebuild_from_the_sources_keeps_the_record_if_it_keeps_the_events(depl
     rebuild(deployment.settings, start)
     deployment.apply([{"name": "banner", "arms": ["a", "b"]}])
     assert replay(deployment.settings, log, "banner").impressions == sent
+
+
+def test_a_rebuild_from_the_sources_does_not_undo_a_reset(deployment, log):
+    settings, banner = deployment.settings, {"name": "banner", "arms": ["a", "b"]}
+    deployment.apply([banner | {"name": "other"}])
+    replay(settings, log, "banner")
+    deployment.send("impressions", [{"impression_id": "early", "experiment": "other", "arm": "a"}])
+    count_and_publish(deployment)
+    apply_experiments(deployment.store, [parse_experiment(banner)], 0, reset=["banner"])
+    deployment.apply([banner | {"floor": 0.1}])
+    deployment.send("impressions", [{"impression_id": "late", "experiment": "banner", "arm": "b"}])
+    count_and_publish(deployment)
+    tallies = deployment.status()["events"]
+
+    delete_keys(deployment)
+    rebuild(settings, "earliest")
+    count_and_publish(deployment)
+    assert traffic.counted(deployment, columns.IMPRESSIONS) == {("other", "a"): 1, ("banner", "b"): 1}
+    assert deployment.status()["events"] == tallies
+    assert replay(settings, log, "banner").impressions == 250
 
 
 def test_a_log_that_has_left_the_shuffle_topic_too_may_be_replayed_after_a_rebuild(deployment, log):
