@@ -5,6 +5,7 @@ Run it once for each new version of a format, into a new directory beside the ot
 
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -12,9 +13,12 @@ import msgspec
 from stream_bandit import times
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
+from stream_bandit.kafka.writer import Writer
+from stream_bandit.operations.replay_records import write_record
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.ledger import Checkpoint, write_checkpoint
+from stream_bandit.store.replays import Replay, Unconfirmed
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.servers import local_servers
@@ -30,6 +34,8 @@ EXPERIMENTS = [
         "reward": "revenue",
     },
 ]
+
+REPLAY = Replay("log", {4096: "digest"}, 100, Unconfirmed(200, "impressions", "topic-id", 0, 100))
 
 
 class Sample(msgspec.Struct):
@@ -82,6 +88,14 @@ def read_topic(deployment, topic):
     ]
 
 
+def replay_record(deployment):
+    settings, banner = deployment.settings, read_experiment(deployment.store, "banner")
+    with closing(Writer(settings)) as writer:
+        write_record(settings, deployment.store, writer, banner, REPLAY)
+        writer.flush()
+    return read_topic(deployment, settings.topic.replays)[0]
+
+
 def record(directory):
     with (
         local_servers() as servers,
@@ -115,6 +129,7 @@ def record(directory):
         directory.mkdir()
         (directory / "servers.msgpack").write_bytes(msgspec.msgpack.encode(sample))
         deployment.cli("export", directory / "export.json")
+        (directory / "replay.json").write_bytes(replay_record(deployment))
 
 
 if __name__ == "__main__":

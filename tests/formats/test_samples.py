@@ -8,9 +8,11 @@ import pytest
 from stream_bandit.counts import columns
 from stream_bandit.decisions.allocation import snapshot_in
 from stream_bandit.errors import BanditError
+from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.join import batch
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
+from stream_bandit.operations.replay_records import read_records
 from stream_bandit.operations.transfer import import_experiments
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import read_installation
@@ -84,6 +86,20 @@ def test_export_file(deployment, directory):
     deployment.init(partitions=1)
     import_experiments(deployment.settings, directory / "export.json")
     assert_counts(deployment)
+
+
+def test_replay_record(deployment, directory):
+    deployment.init(partitions=1)
+    message = (directory / "replay.json").read_bytes()
+    generation = msgspec.json.decode(message)["generation"]
+    banner = StoredExperiment(definition={"name": "banner", "arms": ["a"]}, generation=generation, version="")
+    deployment.send("replays", [message], key="log")
+    [replay] = read_records(deployment.settings, deployment.store, {"banner": banner})["banner"]
+    assert (replay.digests, replay.next_row, replay.unconfirmed.stop_row) == ({4096: "digest"}, 100, 200)
+
+    deployment.send("replays", [message.replace(b'"format":1', b'"format":99')], key="log")
+    with pytest.raises(BanditError, match="has format 99"):
+        read_records(deployment.settings, deployment.store, {"banner": banner})
 
 
 def test_a_later_redis_layout_is_refused(deployment):
