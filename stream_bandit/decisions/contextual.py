@@ -9,6 +9,7 @@ import numpy as np
 from stream_bandit.arrays import Floats
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.decisions.dealer import is_worth_a_stock
 from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.decisions.requests import as_requested, plain_value
 from stream_bandit.decisions.shapes import Context, Decision
@@ -46,12 +47,11 @@ class ContextualChooser(Chooser):
                 scores *= values
             in_holdout = None if unit is None else self._is_in_holdout(unit)
             if count == 1 == slots:
-                decisions = [self._draw_top(Winners(scores), eligible, in_holdout)]
-            elif count == 1:
-                decisions = self._draw_slate(Table(eligible.arms, scores.T), eligible, slots, in_holdout)
+                decisions = [self._dealer.top(Winners(scores), eligible, in_holdout)]
             else:
-                stock = self._new_stock(Table(eligible.arms, scores.T), eligible, slots, in_holdout)
-                decisions = stock.take(count)
+                asked = Table(eligible.arms, scores.T), eligible, slots, in_holdout
+                is_large = is_worth_a_stock(1, slots, count)
+                decisions = self._dealer.stock(*asked).take(count) if is_large else self._dealer.slate(*asked)
         else:
             decisions = super().decide(now, arms, None, unit, slots, count)
         declared = msgspec.to_builtins(features) or None

@@ -50,11 +50,7 @@ class Lineup:
         """Raises InvalidInput if the list is malformed or none of it can be served."""
         if (last := self._last) is not None and last[0] == requested:
             return last[1]
-        known = self._names
-        try:
-            names = None if requested is None else tuple(sorted({known[arm] for arm in requested}))
-        except (KeyError, TypeError):
-            names = self._learn(requested or ())
+        names = None if requested is None else self._names_in(requested)
         if (eligible := self._lists.get(names)) is None:
             if self._remembered > _ARMS_REMEMBERED:
                 self.forget_lists()
@@ -67,7 +63,13 @@ class Lineup:
         self._lists: dict[_Names | None, Eligible] = {}
         self._remembered = 0
 
-    def _learn(self, requested: Sequence[object]) -> _Names:
+    def _names_in(self, requested: Sequence[object]) -> _Names:
+        known = self._names
+        try:
+            if requested:
+                return tuple(sorted({known[arm] for arm in requested}))
+        except (KeyError, TypeError):
+            pass
         check_fields(arms=requested)
         names = list(map(str, requested))
         if len(self._names) < self._most_names:
@@ -77,8 +79,6 @@ class Lineup:
 
     def _work_out(self, names: _Names | None) -> Eligible:
         experiment, arms = self._experiment, self._live if names is None else names
-        if names == ():
-            check_fields(arms=names)
         if not self.arms.issuperset(arms):
             arms = tuple(experiment.usable_arms(arms, self.since))
         if not arms:

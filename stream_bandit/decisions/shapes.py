@@ -33,7 +33,7 @@ class Decision(Struct, gc=False, omit_defaults=True):
     payload: Any
     holdout: bool
     eligible_digest: Annotated[str | None, Meta(description="Stands for the request's `arms`.")] = None
-    context: Annotated[Context | None, Meta(description="The `segment_by` fields only.")] = None
+    context: Annotated[Context | None, Meta(description="The declared fields only.")] = None
     repeat: Annotated[bool, Meta(description="A sticky unit's earlier arm; it has no propensity.")] = False
 
 

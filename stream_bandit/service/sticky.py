@@ -56,7 +56,7 @@ class StickyArms:
             kept = None
         is_new = kept is None or not is_usable(kept)
         arm = first.arm if kept is None or is_new else kept
-        payload = chooser.payloads.get(arm)
+        payload = listed.payload if (listed := experiment.arms_by_name.get(arm)) else None
         repeats = [replace(one, arm=arm, payload=payload, propensity=None, repeat=True) for one in fresh]
         return [first, *repeats[1:]] if is_new else repeats
 

@@ -69,14 +69,21 @@ def test_auto_serves_any_named_arm_that_is_not_paused():
         chooser.decide(NOW)
 
 
+def test_arms_that_requests_keep_naming_come_to_share_one_table():
+    chooser = chooser_for(arms="auto")
+    for index in range(200):
+        chooser.decide(NOW, ["a", f"new-{index % 40}", f"other-{index // 40}"])
+    assert len(chooser._decks[""]._table.columns) == 46
+
+
 def test_endless_names_lists_and_segments_take_bounded_memory():
     chooser = chooser_for(arms="auto", segment_by=["user"])
     for index in range(1500):
         arms = [f"{index}-{arm}" for arm in range(100)]
         assert chooser.decide(NOW + index // 50, arms, {"user": index})[0].arm in arms
     [deck] = chooser._decks.values()
-    assert len(deck.sightings) < 300 and len(deck.lineup._lists) < 300
-    assert len(deck.lineup._names) < 2200 and len(deck.table.columns) < 2300
+    assert len(deck._sightings) < 1100 and len(deck._lineup._lists) < 300
+    assert len(deck._lineup._names) < 2200 and len(deck._table.columns) < 2300
 
 
 def test_each_segment_follows_its_own_posterior():

@@ -39,7 +39,7 @@ def test_values_and_dates_apply():
     assert (leader(chooser, YOUNG), leader(chooser, YOUNG, NOW + 1)) == ("c", "a")
 
 
-@pytest.mark.parametrize(("slots", "count"), [(1, 1), (1, 4000), (3, 4000)])
+@pytest.mark.parametrize(("slots", "count"), [(1, 1), (2, 1), (1, 4000), (3, 4000)])
 def test_arms_follow_their_propensities(slots, count):
     arms = ["a", "b", {"name": "c", "min_share": 0.1}, "d", "new", "newer"]
     chooser = contextual_chooser(arms=arms, floor=0.1, holdout={"arm": "d", "share": 0.1})
