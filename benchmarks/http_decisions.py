@@ -76,18 +76,19 @@ def _headline(fresh: Deployment, service: str, rounds: int) -> Iterator[Row]:
 def _latencies(service: str, half: float, constant: str, its_half: float, rounds: int) -> Iterator[Row]:
     url, turns = f"{service}/v1/decide", []
     for _ in range(rounds):
-        loads = (url, half), (url, half / 2), (constant, its_half)
-        ours, lighter, bare = (at_random(target, _PLAIN, rate, 1.5) for target, rate in loads)
+        loads = (url, half), (url, half / 5), (constant, its_half)
+        turn = [at_random(target, _PLAIN, rate, 1.5) for target, rate in loads]
         with _dashboards_open(service):
-            watched = at_random(url, _PLAIN, half, _DASHBOARD_SECONDS)
-        turns.append((*ours, lighter.p99_ms, watched.p99_ms, bare.p99_ms))
-    middle, p99, lighter, watched, bare = map(median, zip(*turns, strict=True))
+            turn += [at_random(url, _PLAIN, rate, _DASHBOARD_SECONDS) for rate in (half, half / 5)]
+        turns.append([turn[0].median_ms, *(latency.p99_ms for latency in turn)])
+    middle, p99, light, bare, watched, light_watched = map(median, zip(*turns, strict=True))
     row = partial(Row, unit="ms", lower_is_better=True)
     yield row(f"HTTP median at half load ({half:,.0f} requests/s)", middle)
     yield row("HTTP p99 at half load", p99, target=2)
-    yield row("HTTP p99 at half load, with three dashboard pages open", watched)
-    yield row("HTTP p99 at a quarter of full load", lighter)
     yield row(f"HTTP p99 of the bare ASGI constant at half its load ({its_half:,.0f} requests/s)", bare)
+    yield row("HTTP p99 at a tenth of full load", light)
+    yield row("HTTP p99 at a tenth of full load, with three dashboard pages open", light_watched)
+    yield row("HTTP p99 at half load, with three dashboard pages open", watched)
 
 
 def _other_requests(fresh: Deployment, url: str, rounds: int) -> Iterator[Row]:
