@@ -1,5 +1,6 @@
 """Decisions in process, beside MABWiser, River and Vowpal Wabbit. Needs the `bench` extra."""
 
+import gc
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -148,7 +149,10 @@ def _publishing(fresh: Deployment, decision: Decision, rounds: int) -> Row:
             (lambda: publisher.impression(decision), publisher.flush),
             (lambda: bare.send(topic, event), bare.flush),
         )
+        # One full collection of the peers' libraries would take a third of whichever turn it fell in.
+        gc.freeze()
         turns = [[_per_cpu_second(*sender) for sender in senders] for _ in range(rounds)]
+        gc.unfreeze()
     ours, theirs = map(median, zip(*turns, strict=True))
     return Row("Publisher.impression", ours, "events/CPU s", "bare kafka-python", theirs)
 

@@ -66,11 +66,9 @@ class Publisher:
 
     def impression(self, decision: Decision | Mapping[str, Any] | None = None, /, **fields: Any) -> None:
         """Call it when the ad is shown: with a decision, or with `impression_id`, `experiment` and `arm`."""
-        if fields:
-            _refuse_unknown(fields, Impression)
-            given = msgspec.structs.asdict(decision) if isinstance(decision, Decision) else decision or {}
-            decision = {**given, **fields}
-        self._send(self._topics.impressions, decision or {}, Impression)
+        given = msgspec.structs.asdict(decision) if isinstance(decision, Decision) else decision or {}
+        _refuse_unknown(fields, Impression)
+        self._send(self._topics.impressions, {**given, **fields}, Impression)
 
     def click(self, impression_id: str | int, **fields: Any) -> None:
         """`fields` may be `value`, `outcome`, `event_id` and `timestamp`."""
@@ -104,9 +102,9 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, topic: str, fields: object, shape: type) -> None:
+    def _send(self, topic: str, fields: dict[str, Any], shape: type) -> None:
         try:
-            event = msgspec.json.encode(msgspec.convert(fields, shape, from_attributes=True))
+            event = msgspec.json.encode(msgspec.convert(fields, shape))
         except msgspec.ValidationError as error:
             raise InvalidInput(describe_mismatch(error)) from None
         except (TypeError, UnicodeError) as error:

@@ -30,6 +30,7 @@ class Table:
         # In a short or wide table, too few requests would share a comparison to repay making it.
         is_tall = self.rows > max(FEWEST_ROWS, len(arms))
         self._duels = Duels(arms, self._tagged) if is_tall else None
+        self._last_winners: tuple[tuple[str, ...], Winners] | None = None
 
     def wins(self, arms: Sequence[str]) -> Ints:
         """In how many rows each of these arms beats the others."""
@@ -46,7 +47,11 @@ class Table:
         return indices.take(best.view(np.int64) & _COLUMN_MASK)
 
     def contest(self, arms: Sequence[str]) -> "Contest":
-        return self._duels or Winners(self.scores_of(arms))
+        if self._duels:
+            return self._duels
+        if (last := self._last_winners) is None or last[0] != arms:
+            last = self._last_winners = tuple(arms), Winners(self.scores_of(arms))
+        return last[1]
 
     def scores_of(self, arms: Sequence[str]) -> Floats:
         """Arms by rows."""
@@ -86,7 +91,7 @@ class Duels:
 
 
 class Winners:
-    """Finds each row's best arm, for one request."""
+    """Finds each row's best arm, for one list of arms."""
 
     __slots__ = ("_winners", "rows")
 
