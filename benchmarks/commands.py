@@ -119,7 +119,11 @@ def one_report(shape: str, arms: int, segments: int = 0) -> Iterator[Row]:
         daily = "report", "banner-0", "--by", "day"
         yield command(deployment, f"`report --by day`, {shape}", *daily, says="arm-0", runs=1)
         with httpx.Client(base_url=deployment.serve(), timeout=60) as client:
-            yield route(client, f"The report route, {shape}", "/v1/experiments/banner-0/report")
+            path = "/v1/experiments/banner-0/report"
+            yield route(
+                client, f"The report route's first call, which starts its process, {shape}", path, runs=1
+            )
+            yield route(client, f"The report route, {shape}", path)
             # A new `change` passes by the service's cache.
             yield route(
                 client, f"Dashboard: an experiment, {shape}", "/dashboard/experiment?name=banner-0&change={}"

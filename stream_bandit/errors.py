@@ -1,5 +1,6 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
+import copyreg
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,10 @@ _PLAINER = {
 
 class BanditError(Exception):
     """The work could not be done. Commands exit with status 1."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Crosses to another process with its message as it is, whatever its class makes a message from."""
+        return copyreg.__newobj__, (self.__class__, *self.args), self.__dict__  # type: ignore[attr-defined]
 
 
 class InvalidInput(BanditError, ValueError):

@@ -3,13 +3,15 @@
 import numpy as np
 from msgspec import Struct
 
-from stream_bandit.analysis.reading import Results
+from stream_bandit import times
+from stream_bandit.analysis.reading import Results, find_experiment, read_results
 from stream_bandit.analysis.report import build_report
 from stream_bandit.analysis.shapes import Report
 from stream_bandit.arrays import Floats
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.dashboard.history import History, history_of
+from stream_bandit.store.connection import Store
 
 # More lines than this cannot be told apart.
 CHARTED = 8
@@ -32,6 +34,10 @@ class ExperimentPage(Struct):
     densities: Curves
     # The share of clicks that came within each delay.
     delays: Curves
+
+
+def read_experiment_page(store: Store, name: str, span: int | None) -> ExperimentPage:
+    return experiment_page(read_results(store, find_experiment(store, name)), span, times.now())
 
 
 def experiment_page(results: Results, span: int | None, now: int) -> ExperimentPage:

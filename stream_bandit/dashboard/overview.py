@@ -1,10 +1,12 @@
 """All experiments at a glance, a page at a time, so that a thousand cost no more than a few."""
 
+import functools
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
+from stream_bandit import times
 from stream_bandit.analysis.beliefs import chances_of_best
 from stream_bandit.analysis.propensities import propensity_warning
 from stream_bandit.analysis.report import arm_states
@@ -52,25 +54,23 @@ class OverviewPage(Struct):
     behind: int
 
 
-class Overview:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._definitions = watch_experiments(store)
+# Kept, so that a page parses only the definitions that have changed since the last one.
+_definitions_in = functools.cache(watch_experiments)
 
-    def page(self, search: str, page: int, now: int) -> OverviewPage:
-        self._definitions.refresh()
-        everything, search = self._definitions.current, search.casefold()
-        found = sorted((one.archived, name) for name, one in everything.items() if search in name.casefold())
-        pages = max(-(-len(found) // PAGE), 1)
-        page = min(page, pages - 1)
-        shown = [everything[name] for _, name in found[page * PAGE : (page + 1) * PAGE]]
-        summaries = []
-        for stored, counts in zip(shown, read_counts(self._store, shown), strict=True):
-            posterior = read_posterior(self._store, stored.generation) or Posterior.empty()
-            summaries.append(summary_of(stored, counts, posterior, now))
-        return OverviewPage(
-            summaries, page, pages, len(everything), now - (read_progress(self._store) or now)
-        )
+
+def read_overview(store: Store, search: str, page: int) -> OverviewPage:
+    definitions, now = _definitions_in(store), times.now()
+    definitions.refresh()
+    everything, search = definitions.current, search.casefold()
+    found = sorted((one.archived, name) for name, one in everything.items() if search in name.casefold())
+    pages = max(-(-len(found) // PAGE), 1)
+    page = min(page, pages - 1)
+    shown = [everything[name] for _, name in found[page * PAGE : (page + 1) * PAGE]]
+    summaries = []
+    for stored, counts in zip(shown, read_counts(store, shown), strict=True):
+        posterior = read_posterior(store, stored.generation) or Posterior.empty()
+        summaries.append(summary_of(stored, counts, posterior, now))
+    return OverviewPage(summaries, page, pages, len(everything), now - (read_progress(store) or now))
 
 
 def summary_of(stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int) -> Summary:

@@ -1,23 +1,22 @@
 """The dashboard's page, assets and data."""
 
+import asyncio
 import functools
 import mimetypes
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 import xxhash
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 
 from stream_bandit import limits, times
-from stream_bandit.analysis.reading import find_experiment, read_results
+from stream_bandit.dashboard.aside import Answer, Aside, answer_of
 from stream_bandit.dashboard.cache import Cache
-from stream_bandit.dashboard.experiment import experiment_page
-from stream_bandit.dashboard.overview import Overview
+from stream_bandit.dashboard.experiment import read_experiment_page
+from stream_bandit.dashboard.overview import read_overview
 from stream_bandit.dashboard.pipeline import Pipeline
 from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
 
 _STATIC = Path(__file__).with_name("static")
 _JSON = "application/json"
@@ -29,7 +28,7 @@ _POLICY = (
 _Text = Annotated[str, Query(max_length=limits.NAME_LENGTH)]
 
 
-def router(settings: Settings, store: Store) -> APIRouter:
+def router(settings: Settings, aside: Aside) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.get("/")
@@ -43,7 +42,7 @@ def router(settings: Settings, store: Store) -> APIRouter:
             return Response(status_code=304, headers=headers)
         return Response(content, headers=headers, media_type=mimetypes.guess_type(path)[0] or "text/plain")
 
-    routes.include_router(_data_routes(settings, store))
+    routes.include_router(_data_routes(settings, aside))
     return routes
 
 
@@ -56,35 +55,30 @@ def _assets() -> dict[str, bytes]:
     }
 
 
-def _data_routes(settings: Settings, store: Store) -> APIRouter:
+def _data_routes(settings: Settings, aside: Aside) -> APIRouter:
     """For the dashboard's own scripts; their shapes may change with any release."""
     routes = APIRouter(prefix="/dashboard")
-    overview, pipeline = Overview(store), Pipeline(settings)
-    # Apart, so that a silent Kafka does not hold up the pages that need only Redis.
-    from_redis, from_kafka = Cache(), Cache()
+    cache, pipeline = Cache(), Pipeline(settings)
 
-    async def answer(cache: Cache, key: Hashable, page: Callable[[], object]) -> Response:
-        body = await cache.get(key, lambda: msgspec.json.encode(page()))
+    async def respond(key: Hashable, work_out: Callable[[], Awaitable[Answer]]) -> Response:
+        body = await cache.get(key, work_out)
         return Response(body, headers={"Cache-Control": "no-store"}, media_type=_JSON)
 
     @routes.get("/experiments")
     async def experiments(search: _Text = "", page: Annotated[int, Query(ge=0)] = 0) -> Response:
-        return await answer(from_redis, (search, page), lambda: overview.page(search, page, times.now()))
+        return await respond((search, page), lambda: aside.answer(read_overview, search, page))
 
     @routes.get("/experiment")
     async def experiment(
         name: _Text, span: Literal["1h", "24h", "30d"] | None = None, change: _Text = ""
     ) -> Response:
         """A viewer who has changed an arm sends a new `change`, so as not to get an answer from before it."""
-
-        def page() -> object:
-            results = read_results(store, find_experiment(store, name))
-            return experiment_page(results, times.parse_duration(span) if span else None, times.now())
-
-        return await answer(from_redis, (name, span, change), page)
+        duration = times.parse_duration(span) if span else None
+        return await respond((name, span, change), lambda: aside.answer(read_experiment_page, name, duration))
 
     @routes.get("/pipeline")
     async def pipeline_page() -> Response:
-        return await answer(from_kafka, "pipeline", pipeline.page)
+        """In a thread, since it mostly waits, and a silent Kafka must not hold up the other pages."""
+        return await respond("pipeline", lambda: asyncio.to_thread(answer_of, pipeline.page))
 
     return routes

@@ -35,7 +35,7 @@ def create_api(worker: Worker) -> FastAPI:
     api.include_router(_ad_server_routes())
     experiment_routes.add_routes(api, worker)
     api.include_router(_health_routes(worker))
-    api.include_router(dashboard.router(worker.settings, worker.store))
+    api.include_router(dashboard.router(worker.settings, worker.aside))
     complete_document(api)
     return api
 

@@ -1,7 +1,7 @@
 """Routes that read and change experiments."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -29,7 +29,7 @@ from stream_bandit.service.worker import Worker
 from stream_bandit.store.experiments import read_experiment, watch_experiments
 
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
-_Handler = Callable[..., Response]
+_Handler = Callable[..., Response | Awaitable[Response]]
 
 
 class _NamedRoute(APIRoute):
@@ -99,9 +99,9 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
         return _respond(stored)
 
     @route("GET", "/{name}/report", responses={})
-    def report(name: str) -> Response:
+    async def report(name: str) -> Response:
         """Results per arm and the verdict: the same as `stream-bandit report --json`."""
-        return Response(msgspec.json.encode(read_report(store, name)), media_type="application/json")
+        return Response((await worker.aside.answer(read_report, name)).json, media_type="application/json")
 
     @route("PUT", "/{name}", openapi_extra=takes(reference(Experiment)))
     def put_experiment(

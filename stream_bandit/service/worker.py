@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 
+from stream_bandit.dashboard.aside import Aside
 from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.service import metrics
@@ -21,7 +22,7 @@ from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 from stream_bandit.times import SECOND
 
 _UPKEEP_SECONDS = 0.5
-# While a thread works on a report or the dashboard, the event loop waits this long for each of its own steps.
+# While a thread refreshes snapshots or changes an experiment, the event loop waits this long for each of its own steps.
 _THREAD_TURN_SECONDS = 0.0002
 
 
@@ -35,6 +36,7 @@ class Worker:
             on_change=_note_posteriors,
         )
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
+        self.aside = Aside(settings)
         self.events = EventWriter(settings)
         self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
         # By experiment. A Prometheus counter would take longer than the decision.
@@ -51,6 +53,7 @@ class Worker:
         upkeep.cancel()
         self.snapshots.stop()
         self.sticky.close()
+        self.aside.close()
         if self.decision_log:
             self.decision_log.close()
 

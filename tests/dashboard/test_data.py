@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from stream_bandit.analysis.reading import Results
+from stream_bandit.dashboard.aside import Answer
 from stream_bandit.dashboard.cache import Cache
 from stream_bandit.dashboard.experiment import densities_of, experiment_page
 from stream_bandit.dashboard.history import history_of, traffic_of
@@ -82,12 +83,12 @@ def test_health(health, parts, definition):
     assert summary_of(stored(**definition), added(parts, now), Posterior.empty(), now).health == health
 
 
-def test_many_viewers_cost_one_computation_off_the_event_loop():
-    threads = []
+def test_many_viewers_cost_one_computation():
+    calls = []
 
-    def compute():
-        threads.append(threading.current_thread())
-        return b"answer"
+    async def compute():
+        calls.append(await asyncio.sleep(0.01))
+        return Answer(b"answer", 0.0)
 
     async def view():
         cache = Cache()
@@ -102,5 +103,4 @@ def test_many_viewers_cost_one_computation_off_the_event_loop():
     loop_thread.start()
     loop_thread.join()
     assert answers == [b"answer"] * 19
-    assert len(threads) == 1
-    assert threads[0] is not loop_thread
+    assert len(calls) == 1

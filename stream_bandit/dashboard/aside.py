@@ -1,0 +1,76 @@
+"""Works out reports and pages in a process of their own, so that decisions never wait for them."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import NamedTuple
+
+import msgspec
+
+from stream_bandit.errors import Unavailable
+from stream_bandit.settings import Settings
+from stream_bandit.store.connection import Store
+
+_NICENESS = 10
+
+# The process's own, once it has started.
+_store: Store
+
+
+class Answer(NamedTuple):
+    json: bytes
+    cpu_seconds: float
+
+
+def answer_of(work: Callable[..., object], *arguments: object) -> Answer:
+    began = time.thread_time()
+    return Answer(msgspec.json.encode(work(*arguments)), time.thread_time() - began)
+
+
+class Aside:
+    """The process starts on first use, does one thing at a time, and ends with this one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pool: ProcessPoolExecutor | None = None
+
+    async def answer(self, work: Callable[..., object], *arguments: object) -> Answer:
+        """`work` is a module's function, and is given a Store before `arguments`. Raises what it raises."""
+        pool = self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), _start, (self._settings,)
+        )
+        try:
+            return await asyncio.wrap_future(pool.submit(_answer_with_store, work, *arguments))
+        except BrokenExecutor:
+            if self._pool is pool:
+                self._pool = None
+            raise Unavailable("the process that works out reports has died; ask again") from None
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
+def _start(settings: Settings) -> None:
+    global _store
+    _store = Store(settings)
+    os.nice(_NICENESS)
+    # Ctrl-C reaches the whole group, and the service ends this process in its own time.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(0)
+
+
+def _answer_with_store(work: Callable[..., object], *arguments: object) -> Answer:
+    return answer_of(work, _store, *arguments)
