@@ -57,6 +57,8 @@ _CONSUMER_FORCED = {
 }
 _PRODUCER_TUNING = {"linger.ms": 5, "reconnect.backoff.max.ms": 1_000}
 _PRODUCER_FORCED = {"enable.idempotence": True, "acks": "all", "allow.auto.create.topics": False}
+# Offset queries go to the leaders that the client remembers, even dead ones, until it forgets them.
+_ADMIN_TUNING = {"reconnect.backoff.max.ms": 1_000, "metadata.max.age.ms": 3_000}
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -75,7 +77,7 @@ def make_producer(settings: Settings, forced: Mapping[str, Any] | None = None) -
 
 
 def make_admin(settings: Settings, forced: Mapping[str, Any] | None = None) -> AdminClient:
-    return _build(AdminClient, settings, {"reconnect.backoff.max.ms": 1_000}, forced or {})
+    return _build(AdminClient, settings, _ADMIN_TUNING, forced or {})
 
 
 @contextmanager

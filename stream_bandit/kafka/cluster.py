@@ -4,9 +4,10 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from stream_bandit.errors import Unavailable
@@ -46,11 +47,21 @@ class OffsetQuery:
 
     def answered(self) -> dict[Partition, int]:
         """Waits, and leaves out the partitions that could not answer."""
-        return {at: future.result().offset for at, future in self._futures.items() if not future.exception()}
+        offsets = {
+            at: future.result().offset for at, future in self._futures.items() if not future.exception()
+        }
+        # The client reports no error for a partition whose leader is silent.
+        return {at: offset for at, offset in offsets.items() if offset != OFFSET_INVALID}
 
     def result(self) -> dict[Partition, int]:
         with kafka_errors(self._settings):
-            return {at: future.result().offset for at, future in self._futures.items()}
+            for future in self._futures.values():
+                future.result()
+        answered = self.answered()
+        if silent := self._futures.keys() - answered.keys():
+            server = f"Kafka at {self._settings.kafka_bootstrap}"
+            raise Unavailable(f"{server} is unavailable: the leader of {min(silent)} does not answer")
+        return answered
 
 
 class Cluster:
@@ -77,6 +88,9 @@ class Cluster:
         asked = self.admin.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_SECONDS)
         while wait(asked.values(), timeout=0.5).not_done:
             self._check_login()
+            # The client waits for one broker, which may have died. Any metadata names another.
+            with suppress(KafkaException):
+                self.admin.list_topics(next(iter(asked)), timeout=0.5)
         for name, future in asked.items():
             try:
                 topic = future.result()
@@ -110,8 +124,8 @@ class Cluster:
                 raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap}: cannot log in: {error.str()}")
 
     def _offsets(self, partitions: Iterable[Partition], spec: OffsetSpec) -> dict[Partition, int]:
-        """Asks again while a partition is between leaders, as a new one is."""
-        partitions, deadline = list(partitions), time.monotonic() + TIMEOUT_SECONDS
+        """Asks again while a partition is between leaders, as it is when new or when its broker has died."""
+        partitions, deadline = list(partitions), time.monotonic() + 2 * TIMEOUT_SECONDS
         if partitions and not self._has_asked:
             # As a client's first call, an offset query now and then waits 3 s, and cannot name a refused login.
             self.topics({at.topic for at in partitions})

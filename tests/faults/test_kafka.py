@@ -6,7 +6,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from stream_bandit.kafka.clients import make_admin, make_consumer, make_producer
-from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
 from stream_bandit.local.kafka import KafkaCluster
 from tests.faults.harness import (
     Load,
@@ -34,6 +34,14 @@ def test_the_only_broker_is_killed_and_restarted(servers, tmp_path, seed):
         assert consumer.running
 
 
+def relying_on(broker, settings):
+    """A client that knows the leaders, and sends its admin calls to this broker."""
+    cluster = Cluster(settings)
+    cluster.ends([Partition(settings.topic.shuffle, 0)])
+    wait_until(lambda: cluster.admin.list_topics(timeout=10).controller_id == broker, 30, 0)
+    return cluster
+
+
 def test_a_leader_is_killed_in_a_cluster_of_three(servers, tmp_path, seed):
     with (
         KafkaCluster(tmp_path / "kafka", 3) as kafka,
@@ -43,9 +51,14 @@ def test_a_leader_is_killed_in_a_cluster_of_three(servers, tmp_path, seed):
         with Load(system, seed) as load:
             load.wait_for_counting()
             leader = make_admin(system.settings).list_topics(shuffle, 10).topics[shuffle].partitions[0].leader
+            clients = [relying_on(leader, system.settings) for _ in range(4)]
             sent = len(load.events)
             kafka.brokers[leader].kill()
+            # Silence must not pass for an offset, or an unread partition would look read to its end.
+            assert min(clients[0].ask_ends([Partition(shuffle, 0)]).answered().values(), default=0) >= 0
             wait_until(lambda: len(load.events) > sent + 3000, 90)
+            for client in clients:
+                assert client.ends(partitions_of(client.topics([shuffle])))[Partition(shuffle, 0)] > 0
         traffic.assert_exact(system, load.events)
         assert consumer.running
 
