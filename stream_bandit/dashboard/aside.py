@@ -19,7 +19,7 @@ from stream_bandit.store.connection import Store
 _NICENESS = 10
 
 # The process's own, once it has started.
-_store: Store
+_store: Store | None = None
 
 
 class Answer(NamedTuple):
@@ -41,11 +41,14 @@ class Aside:
 
     async def answer(self, work: Callable[..., object], *arguments: object) -> Answer:
         """`work` is a module's function, and is given a Store before `arguments`. Raises what it raises."""
+        # Its priority falls before it imports the libraries, which takes a second.
         pool = self._pool = self._pool or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), _start, (self._settings,)
+            1, multiprocessing.get_context("spawn"), os.nice, (_NICENESS,)
         )
         try:
-            return await asyncio.wrap_future(pool.submit(_answer_with_store, work, *arguments))
+            return await asyncio.wrap_future(
+                pool.submit(_answer_with_store, self._settings, work, *arguments)
+            )
         except BrokenExecutor:
             if self._pool is pool:
                 self._pool = None
@@ -56,13 +59,14 @@ class Aside:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _start(settings: Settings) -> None:
+def _answer_with_store(settings: Settings, work: Callable[..., object], *arguments: object) -> Answer:
     global _store
-    _store = Store(settings)
-    os.nice(_NICENESS)
-    # Ctrl-C reaches the whole group, and the service ends this process in its own time.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if _store is None:
+        # Ctrl-C reaches the whole group, and the service ends this process in its own time.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+        _store = Store(settings)
+    return answer_of(work, _store, *arguments)
 
 
 def _end_with_parent() -> None:
@@ -70,7 +74,3 @@ def _end_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(0)
-
-
-def _answer_with_store(work: Callable[..., object], *arguments: object) -> Answer:
-    return answer_of(work, _store, *arguments)

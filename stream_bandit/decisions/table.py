@@ -30,7 +30,7 @@ class Table:
         # In a short or wide table, too few requests would share a comparison to repay making it.
         is_tall = self.rows > max(FEWEST_ROWS, len(arms))
         self._duels = Duels(arms, self._tagged) if is_tall else None
-        self._last_winners: tuple[tuple[str, ...], Winners] | None = None
+        self._last_list: tuple[tuple[str, ...], TopScores] | None = None
 
     def wins(self, arms: Sequence[str]) -> Ints:
         """In how many rows each of these arms beats the others."""
@@ -49,8 +49,8 @@ class Table:
     def contest(self, arms: Sequence[str]) -> "Contest":
         if self._duels:
             return self._duels
-        if (last := self._last_winners) is None or last[0] != arms:
-            last = self._last_winners = tuple(arms), Winners(self.scores_of(arms))
+        if (last := self._last_list) is None or last[0] != arms:
+            last = self._last_list = tuple(arms), TopScores(self.scores_of(arms))
         return last[1]
 
     def scores_of(self, arms: Sequence[str]) -> Floats:
@@ -90,8 +90,24 @@ class Duels:
         return rows.bit_count()
 
 
+class TopScores:
+    """Finds each row's best score, for one list of arms. That is quicker than finding its arm, but allows no ties."""
+
+    __slots__ = ("_best", "_scores", "rows")
+
+    def __init__(self, scores: Floats) -> None:
+        """`scores` is arms by rows, for just the eligible arms and in their order."""
+        self._scores, self._best, self.rows = scores, _greatest(scores), scores.shape[1]
+
+    def winner(self, row: int, among: Sequence[str]) -> str:
+        return among[self._scores[:, row].argmax()]
+
+    def wins_of(self, arm: str, among: Sequence[str]) -> int:
+        return int(np.count_nonzero(self._scores[among.index(arm)] == self._best))
+
+
 class Winners:
-    """Finds each row's best arm, for one list of arms."""
+    """Finds each row's best arm, for one list of arms. The first arm wins a tie."""
 
     __slots__ = ("_winners", "rows")
 
@@ -107,5 +123,5 @@ class Winners:
         return np.bincount(self._winners, None, len(among)).item(among.index(arm))
 
 
-# Two ways to all that one draw for the top slot needs: a row's winner, and how many rows an arm wins.
-Contest = Duels | Winners
+# The ways to all that one draw for the top slot needs: a row's winner, and how many rows an arm wins.
+Contest = Duels | TopScores | Winners
