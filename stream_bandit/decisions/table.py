@@ -100,7 +100,7 @@ class TopScores:
         self._scores, self._best, self.rows = scores, _greatest(scores), scores.shape[1]
 
     def winner(self, row: int, among: Sequence[str]) -> str:
-        return among[self._scores[:, row].argmax()]
+        return among[int(self._scores[:, row].argmax())]
 
     def wins_of(self, arm: str, among: Sequence[str]) -> int:
         return int(np.count_nonzero(self._scores[among.index(arm)] == self._best))
