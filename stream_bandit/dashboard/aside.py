@@ -41,10 +41,7 @@ class Aside:
 
     async def answer(self, work: Callable[..., object], *arguments: object) -> Answer:
         """`work` is a module's function, and is given a Store before `arguments`. Raises what it raises."""
-        # Its priority falls before it imports the libraries, which takes a second.
-        pool = self._pool = self._pool or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), os.nice, (_NICENESS,)
-        )
+        pool = self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
             return await asyncio.wrap_future(
                 pool.submit(_answer_with_store, self._settings, work, *arguments)
@@ -62,6 +59,8 @@ class Aside:
 def _answer_with_store(settings: Settings, work: Callable[..., object], *arguments: object) -> Answer:
     global _store
     if _store is None:
+        # Only now that the libraries are imported, which on a busy machine would otherwise take many seconds.
+        os.nice(_NICENESS)
         # Ctrl-C reaches the whole group, and the service ends this process in its own time.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=_end_with_parent, daemon=True).start()

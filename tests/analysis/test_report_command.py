@@ -20,7 +20,7 @@ def test_every_route_finds_an_oddly_named_experiment(deployment):
             assert client.put(path, json={"arms": ["a"]}).json()["name"] == name
             assert client.patch(f"{path}/arms/{part}", json={}).json()["arms"][1]["name"] == name
             assert client.get(path).json()["name"] == name
-            assert client.get(f"{path}/report").json()["experiment"] == name
+            assert client.get(f"{path}/report", timeout=30).json()["experiment"] == name
             page = client.get("/dashboard/experiment", params={"name": name}).json()
             assert page["report"]["experiment"] == name
             assert client.delete(path).status_code == 204
@@ -45,7 +45,7 @@ def test_report_in_every_form(deployment):
     counted = [("blue", 8, 2), ("green", 0, 0)]
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in report["arms"]] == counted
     assert report["winner"] is None
-    served = httpx.get(f"{url}/v1/experiments/home%2Fbanner/report").json()
+    served = httpx.get(f"{url}/v1/experiments/home%2Fbanner/report", timeout=30).json()
     assert served.keys() == report.keys()
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in served["arms"]] == counted
     assert httpx.get(f"{url}/v1/experiments/nope/report").status_code == 404

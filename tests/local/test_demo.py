@@ -32,7 +32,7 @@ def test_the_demo_learns_follows_its_own_hints_and_leaves_nothing(start, tmp_pat
     hints = hints_of(demo)
 
     def arms(experiment):
-        report = httpx.get(f"{hints['Dashboard']}v1/experiments/{experiment}/report").json()
+        report = httpx.get(f"{hints['Dashboard']}v1/experiments/{experiment}/report", timeout=30).json()
         return {arm["arm"]: arm for arm in report["arms"]}
 
     assert json.loads(shell(hints["Ask for an ad"]))["decisions"][0]["experiment"] == "home-banner"

@@ -20,7 +20,7 @@ def test_dev_keeps_its_data_and_ports_and_leaves_no_process(start, tmp_path):
     api = httpx.Client(base_url=f"http://{HOST}:{port}/v1", timeout=30)
 
     def totals():
-        report = api.get("/experiments/banner/report").json()
+        report = api.get("/experiments/banner/report", timeout=30).json()
         return report["impressions"], report["clicks"]
 
     dev = start("dev", "--dir", directory, "--port", port)

@@ -81,4 +81,6 @@ def test_names_may_hold_any_text(http, name):
     assert [arm["name"] for arm in http.get(path_of(name)).json()["arms"]] == ["plain", name]
     [decision] = decide(http, name, arms=[name])
     assert (decision["experiment"], decision["arm"]) == (name, name)
-    assert [arm["arm"] for arm in http.get(f"{path_of(name)}/report").json()["arms"]].count(name) == 1
+    assert [arm["arm"] for arm in http.get(f"{path_of(name)}/report", timeout=30).json()["arms"]].count(
+        name
+    ) == 1

@@ -27,7 +27,7 @@ def has_ended(process):
 
 def test_errors_keep_their_words_and_a_killed_process_is_replaced(deployment):
     url, aside = serve_a_report(deployment)
-    unknown = httpx.get(url.replace("banner", "nothing"))
+    unknown = httpx.get(url.replace("banner", "nothing"), timeout=30)
     assert (unknown.status_code, unknown.json()["detail"]) == (
         404,
         'experiment: there is no experiment named "nothing"',

@@ -27,7 +27,9 @@ def service(deployment):
 
 
 def arms_of(service, name):
-    return {arm["arm"]: arm for arm in service.get(f"/v1/experiments/{name}/report").json()["arms"]}
+    return {
+        arm["arm"]: arm for arm in service.get(f"/v1/experiments/{name}/report", timeout=30).json()["arms"]
+    }
 
 
 def decide(service, name, count):
