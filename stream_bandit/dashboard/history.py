@@ -34,7 +34,7 @@ def history_of(counts: Counts, arms: Sequence[str], span: int | None) -> History
     if not len(starts):
         return History([], [], [], 0)
     first = max(starts[0], starts[-1] - span) if span else starts[0]
-    step = _STEPS[min(_STEPS.searchsorted((starts[-1] - first) / _POINTS), len(_STEPS) - 1)]
+    step = _STEPS[min(int(_STEPS.searchsorted((starts[-1] - first) / _POINTS)), len(_STEPS) - 1)]
     starts = np.unique(starts // step * step)
     widths = np.maximum(buckets.widths(starts, counts.folded_at), step)
     shown, reward = (_by_arm(counts, name, arms, starts) for name in (columns.IMPRESSIONS, columns.REWARD))

@@ -64,7 +64,7 @@ def current_rates(
     exposure = np.add.reduceat(exposure * levels, firsts, 1).T * (shown / levelled)[:, None]
     days = np.diff(timed / shown, prepend=timed[0] / shown[0]).clip(0) / DAY
 
-    centre = np.log(prior.alpha / prior.beta)
+    centre = np.array(np.log(prior.alpha / prior.beta))
     spread = min(1 / prior.alpha + 1 / prior.beta, _WIDEST_PRIOR)
     observed, precisions = _linearised(rate, events, exposure, guess * (levelled / shown)[:, None])
     arm_jumps, level_jumps = _jumps(events, exposure, days)

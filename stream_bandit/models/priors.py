@@ -37,7 +37,7 @@ def standing(impressions: Floats) -> Floats:
 def learn_prior(rate: Rate, events: Floats, exposure: Floats) -> RatePrior:
     """The distribution that the arms' rates come from, by its marginal likelihood over a grid of spreads."""
     rest = np.maximum(rate.beta_of(events, exposure), 0)
-    pooled = rate.mean(events.sum() + 0.5, rest.sum() + 0.5)
+    pooled = rate.mean(np.array(events.sum() + 0.5), np.array(rest.sum() + 0.5))
     information = exposure * pooled / rate.dispersion(pooled)
     # A well-measured arm is still only one sample of the prior, however much traffic it has had.
     weights = 1 / (1 + _VARIANCES * information)

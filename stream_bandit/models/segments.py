@@ -40,7 +40,7 @@ def fit_segments(
     segments, arms = shape
     mean = (events.sum() + 0.5) / (exposure.sum() + 1)
     levels, rates = np.ones(segments), np.full(arms, mean)
-    strength = _STRENGTHS[3]
+    strength = float(_STRENGTHS[3])
     for turn in range(8):
         borrowed = strength / (strength + exposure * levels[segment] * rates[arm])
         said, shown = borrowed * events, borrowed * exposure

@@ -112,7 +112,8 @@ def _read_again(
     settings: Settings, letters: Iterator[DeadLetter], labeller: Labeller, origins: Origins, partitions: int
 ) -> _Readable:
     decoders = {topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics}
-    parts, contexts, spreads, unusable = [], [], [np.empty(0, np.int64)], 0
+    parts, contexts, unusable = [], [], 0
+    spreads: list[Ints] = [np.empty(0, np.int64)]
     possible_ids: list[str] = []
     while chunk := sorted(islice(letters, _CHUNK), key=lambda letter: letter.topic):
         for topic, group in groupby(chunk, lambda letter: letter.topic):
@@ -130,7 +131,7 @@ def _read_again(
             )
             parts.append(rows.where(rows.label != DEAD_LETTER))
             contexts.append(own._replace(place=serial[own.place]))
-            spreads.append(spread[rows.label != DEAD_LETTER] % partitions)
+            spreads.append(spread[rows.label != DEAD_LETTER].astype(np.int64) % partitions)
             unusable += len(reasons)
             if settings.mappings_of(topic)[1]:
                 possible_ids += _possible_ids(same[place] for place in reasons if not rows.key[place])

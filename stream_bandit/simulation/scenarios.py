@@ -24,7 +24,7 @@ def world_of(rates: Floats, steps: int = STEPS) -> World:
     """`rates` is by arm, by step and arm, or by step, audience and arm."""
     rates = rates[:, None] if rates.ndim == 2 else rates
     rates = np.broadcast_to(np.minimum(rates, 1), np.broadcast_shapes(rates.shape, (steps, 1, 1)))
-    return World([f"arm-{index}" for index in range(rates.shape[2])], rates)
+    return World([f"arm-{index}" for index in range(np.size(rates, -1))], rates)
 
 
 def steady(rng: np.random.Generator) -> World:
@@ -51,7 +51,7 @@ def many(rng: np.random.Generator) -> World:
 
 def churn(rng: np.random.Generator) -> World:
     occupants = np.arange(STEPS)[:, None] // _STEPS_AN_HOUR + np.arange(10)
-    rates = draw_rates(rng, occupants.max() + 1)
+    rates = draw_rates(rng, int(occupants.max()) + 1)
     return replace(world_of(rates[occupants]), arms=world_of(rates).arms, occupants=occupants)
 
 

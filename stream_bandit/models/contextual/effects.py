@@ -63,7 +63,7 @@ def fit_linear(moments: Moments, sharing: Sharing, owners: Ints) -> tuple[Linear
     # One made-up event of the usual size keeps all this defined before the first click.
     unit = moments.squares.sum() / reward if reward > 0 else 1.0
     level = (max(reward, 0) + unit) / (impressions + 2)
-    noise = (moments.squares.sum() + unit**2) / (impressions + 2) - level**2
+    noise: float = (moments.squares.sum() + unit**2) / (impressions + 2) - level**2
 
     subject = split_terms(moments.scaling.terms)[0]
     shared = len(sharing.term)
