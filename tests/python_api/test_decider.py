@@ -125,9 +125,9 @@ with Decider() as decider, Publisher() as publisher:
 
 
 def test_forked_children_share_no_ids_draws_or_connections(deployment, decider):
-    done = subprocess.run(
-        [sys.executable, "-c", FORKING], env=deployment.env, capture_output=True, timeout=60
-    )
+    # From 3.12 on, Python warns of any fork by a process that has threads.
+    command = [sys.executable, "-W", "ignore:This process:DeprecationWarning", "-c", FORKING]
+    done = subprocess.run(command, env=deployment.env, capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
     arms, ages = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
     assert len(set(arms)) == 3
