@@ -117,8 +117,8 @@ class Labeller:
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
         experiment, quotas = stored.definition, self._quotas_of(stored.generation)
+        lifetime = experiment.window + self._settings.grace
         if precedes_reset:
-            lifetime = experiment.window + self._settings.grace
             return self._number(
                 Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
             )
@@ -129,7 +129,7 @@ class Labeller:
         reader = self._reader_of(stored) if experiment.is_contextual else None
         label = Label(
             Kind.IMPRESSION,
-            lifetime=experiment.window + self._settings.grace,
+            lifetime=lifetime,
             generation=stored.generation,
             cell=Cell(str(arm), "", placement or "", position or 0, bool(holdout)),
             window=experiment.window,

@@ -112,7 +112,9 @@ class Counts:
         return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts)
 
     def add(self, *others: "Counts") -> None:
-        """Takes one table or more. Adding many at once is far cheaper than one at a time."""
+        """Adding many at once is far cheaper than one at a time."""
+        if not others:
+            return
         if len(self._cell_indexes) != len(self.cells):
             self._cell_indexes = {cell: index for index, cell in enumerate(self.cells)}
         for other in others:

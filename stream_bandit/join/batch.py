@@ -1,6 +1,6 @@
 """A message on the shuffle topic. It carries all that join needs, so that join looks nothing up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -96,17 +96,19 @@ def encode(batch: Batch) -> Iterator[bytes]:
     """One message, or several in order if one would be too large."""
     arrays = *batch.rows, batch.span, batch.counted, batch.contexts.place, batch.contexts.values.ravel()
     # Encoding shows the size for certain, but a batch whose arrays alone are too large is spared that.
-    halves = _halve(batch) if sum(array.nbytes for array in arrays) > MAX_BYTES else None
-    if halves is None:
-        columns = [array.data for array in arrays]
-        message = _PREFIX + _encoder.encode(
-            _Encoded(batch.header, batch.labels, columns, batch.contexts.width)
-        )
-        if len(message) <= MAX_BYTES or (halves := _halve(batch)) is None:
-            yield message
-            return
-    for half in halves:
-        yield from encode(half)
+    message = _message(batch, arrays) if sum(array.nbytes for array in arrays) <= MAX_BYTES else None
+    if message and len(message) <= MAX_BYTES:
+        yield message
+    elif halves := _halve(batch):
+        for half in halves:
+            yield from encode(half)
+    else:
+        yield message or _message(batch, arrays)
+
+
+def _message(batch: Batch, arrays: Iterable[np.ndarray]) -> bytes:
+    columns = [array.data for array in arrays]
+    return _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns, batch.contexts.width))
 
 
 def decode(message: bytes | None) -> Batch | None:

@@ -134,7 +134,7 @@ def _restore(exported: _Exported) -> _Imported:
         if not len(cell) == len(start) == len(column.value) or (cell >= len(cells)).any():
             raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
         parts.append(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
-    counts.add(Counts(), *parts)
+    counts.add(*parts)
     counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived

@@ -32,8 +32,7 @@ def read_counts(store: Store, experiments: Sequence[StoredExperiment]) -> Iterat
         for stored in some:
             checkpoint, *deltas = parts.pop(stored.generation)
             counts = Counts.decode(checkpoint) if checkpoint else Counts()
-            if deltas:
-                counts.add(*map(Counts.decode, deltas))
+            counts.add(*map(Counts.decode, deltas))
             counts.fold(progress, stored.definition.exclusion_edges)
             yield counts
 
