@@ -9,8 +9,9 @@ from vowpalwabbit import Workspace
 from benchmarks import harness
 from benchmarks.harness import Row
 from stream_bandit.arrays import Floats, Ints
-from stream_bandit.simulation.context_runs import ContextLearner, play_in_context
-from stream_bandit.simulation.context_worlds import ARMS, CONTEXT_SCENARIOS, Visitors
+from stream_bandit.simulation.context_worlds import ARMS, CATEGORICAL, CONTEXT_SCENARIOS, NUMERIC
+from stream_bandit.simulation.request_runs import RequestLearner, play_requests
+from stream_bandit.simulation.request_world import Requests
 from stream_bandit.simulation.runs import summarise
 
 ACTIONS = [f"|a arm{arm}" for arm in range(ARMS)]
@@ -31,11 +32,14 @@ class VowpalWabbit:
         self._labelled: list[str] = []
         self._resume = ""
 
-    def choose(self, visitors: Visitors) -> Ints:
+    def choose(self, requests: Requests) -> Ints:
         """One pass over a file learns the last step and predicts this one, far sooner than calls from Python."""
-        pairs = zip(visitors.numbers.round(3).tolist(), visitors.categories.tolist(), strict=True)
         self._shared = [
-            "shared |s n0:{} n1:{} n2:{} n3:{} c0={} c1={}\n".format(*one, *other) for one, other in pairs
+            "shared |s n0:{:.3f} n1:{:.3f} n2:{:.3f} n3:{:.3f} c0={} c1={}\n".format(
+                *((context[name] - mean) / deviation for name, (mean, deviation) in NUMERIC.items()),
+                *map(context.get, CATEGORICAL),
+            )
+            for context in requests.contexts
         ]
         data, model, answers = (self._directory / name for name in ("data", "model", "answers"))
         unlabelled = "\n".join(ACTIONS) + "\n\n"
@@ -49,12 +53,12 @@ class VowpalWabbit:
         rows, edges = np.arange(len(ranked)), ranked[..., 1].cumsum(axis=1)
         picks = (edges < self._rng.random((len(ranked), 1)) * edges[:, -1:]).sum(axis=1)
         self._chances = ranked[rows, picks, 1]
-        return ranked[rows, picks, 0].astype(np.int64)
+        return ranked[rows, picks, :1].astype(np.int64)
 
-    def learn(self, visitors: Visitors, arms: Ints, rewards: Floats) -> None:
+    def learn(self, requests: Requests, arms: Ints, rewards: Floats) -> None:
         self._labelled = []
         for shared, arm, reward, chance in zip(
-            self._shared, arms.tolist(), rewards, self._chances, strict=True
+            self._shared, arms[:, 0].tolist(), rewards[:, 0], self._chances, strict=True
         ):
             actions = ACTIONS.copy()
             actions[arm] = f"0:{-reward}:{chance} {actions[arm]}"
@@ -69,9 +73,9 @@ def regret(scenario: str, policy: str, number: int, seed: int = 0) -> float:
         player = (
             VowpalWabbit(policy, directory, own)
             if policy.startswith("-")
-            else ContextLearner(world, policy, own)
+            else RequestLearner(world, policy, own)
         )
-        lost, possible = play_in_context(world, player, visitors)
+        lost, possible = play_requests(world, player, visitors)
     return float(lost.sum() / possible.sum())
 
 

@@ -120,7 +120,7 @@ def hourly_verdicts(scenario: Scenario, sums: np.ndarray) -> Iterator[tuple[int,
         keys = pack_keys(column, cell, starts)
         counts = Counts(cells, COLUMNS, keys[values != 0], values[values != 0], now)
         live_now = [name for name, is_live in zip(names, live[steps - 1], strict=True) if is_live]
-        yield steps * IMPRESSIONS_PER_STEP, judge(experiment, rounds_of(experiment, counts), live_now)
+        yield steps * IMPRESSIONS_PER_STEP, judge(experiment, counts, rounds_of(experiment, counts), live_now)
 
 
 def first_winners(scenario: Scenario, runs: int, seed: int = 0) -> list[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """Array types and the few grouping idioms that the logic shares."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,28 @@ def hash_order(hashes: NDArray[np.uint64]) -> Ints:
     order = tagged.view(np.int64) & (1 << bits) - 1
     ordered = hashes[order]
     return order[ordered.argsort(kind="stable")] if (ordered[1:] < ordered[:-1]).any() else order
+
+
+def sum_by(index: Ints, values: Floats, size: int) -> Floats:
+    return np.bincount(index, values, size).astype(np.float64, copy=False)
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """0 where there is nothing to divide by."""
+    return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below > 0)
+
+
+def stack(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Rows of several tables, the narrower ones padded with zeros."""
+    if len(parts) == 1:
+        return parts[0]
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate(
+        [
+            part if part.shape[1] == width else np.pad(part, [(0, 0), (0, width - part.shape[1])])
+            for part in parts
+        ]
+    )
 
 
 def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:

@@ -3,9 +3,9 @@
 import os
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from stream_bandit import limits
 from stream_bandit.decisions.chooser import Chooser
@@ -43,15 +43,16 @@ class Decider:
         arms: Sequence[str | int] | None = None,
         context: Context | None = None,
         unit: str | int | None = None,
+        *,
+        placement: str | int | None = None,
+        values: Mapping[Any, float] | None = None,
+        predictions: Mapping[Any, float] | None = None,
     ) -> Decision:
         """One of the eligible `arms`, or of all live arms. Raises UnknownExperiment or InvalidInput."""
-        chooser = self._snapshots.catalog.choosers.get(experiment)
-        now = time.time() * 1000.0
-        if chooser is None or unit is not None:
-            chooser = self._chooser(experiment, unit)
-        elif context is None and (ready := chooser.repeat_last(now, arms)) is not None:
-            return ready
-        return chooser.decide(now, arms, context, unit)[0]
+        chooser = self._chooser(experiment, unit)
+        return chooser.decide(
+            time.time() * 1000.0, arms, context, unit, 1, 1, placement, values, predictions
+        )[0]
 
     def decide_many(
         self,
@@ -61,13 +62,18 @@ class Decider:
         context: Context | None = None,
         unit: str | int | None = None,
         slots: int = 1,
+        *,
+        placement: str | int | None = None,
+        values: Mapping[Any, float] | None = None,
+        predictions: Mapping[Any, float] | None = None,
     ) -> list[Decision]:
         """`count` independent slates, one after another, each of `slots` distinct arms in order."""
         if not (type(slots) is type(count) is int and 0 < slots <= limits.POSITIONS and count > 0):
             check_fields(slots=slots, count=count)
         chooser = self._chooser(experiment, unit)
         check_size(chooser.experiment, slots, count)
-        return chooser.decide(time.time() * 1000.0, arms, context, unit, slots, count)
+        now = time.time() * 1000.0
+        return chooser.decide(now, arms, context, unit, slots, count, placement, values, predictions)
 
     @property
     def snapshot_age(self) -> float:
@@ -103,7 +109,7 @@ class Decider:
         snapshots.start()
 
     def _restart_after_fork(self) -> None:
-        """The child has no thread, and must share no connection, lock, random stream or decision drawn ahead."""
+        """The child has no thread, and must share no connection, lock or random stream."""
         self._stop.detach()
         inherited = self._snapshots
         snapshots = Snapshots(Store(self._settings, TIMEOUT_SECONDS), inherited.catalog.copy())

@@ -3,9 +3,10 @@ package main
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
+	"math"
 	"slices"
 	"strings"
 )
@@ -91,12 +92,15 @@ func (a *Allocation) unitFraction(unit string) float64 {
 	return float64(binary.BigEndian.Uint64(hash[:])>>16) / (1 << 48)
 }
 
-func eligibleDigest(requested []string) string {
-	if requested == nil {
-		return ""
+// digest lets learning compare the arm that is shown with its rival, which is empty if there is none.
+func digest(rival string, odds float64, eligible int, holdoutEligible, held bool) string {
+	flags := 0
+	if holdoutEligible {
+		flags |= 1
 	}
-	names := slices.Clone(requested)
-	slices.Sort(names)
-	hash := sha256.Sum256([]byte(strings.Join(slices.Compact(names), "\x00")))
-	return hex.EncodeToString(hash[:6])
+	if held {
+		flags |= 2
+	}
+	scaled := int16(math.RoundToEven(1024 * min(max(odds, -30), 30)))
+	return fmt.Sprintf("r%08x%04x%04x%02x00000000", crc32.ChecksumIEEE([]byte(rival)), uint16(scaled), eligible, flags)
 }

@@ -5,17 +5,19 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 )
 
 // Request mirrors POST /v1/decide. Nil Arms means every live arm; Now is in epoch milliseconds.
 type Request struct {
-	Arms    []string
-	Context map[string]string
-	Unit    string
-	Slots   int
-	Now     int64
+	Arms      []string
+	Context   map[string]string
+	Unit      string
+	Placement string
+	Slots     int
+	Now       int64
 }
 
 // Decision is also the impression to send to Kafka once the ad is shown.
@@ -27,7 +29,8 @@ type Decision struct {
 	Position       int               `json:"position"`
 	Payload        json.RawMessage   `json:"payload"`
 	Holdout        bool              `json:"holdout"`
-	EligibleDigest string            `json:"eligible_digest,omitempty"`
+	EligibleDigest string            `json:"eligible_digest"`
+	Placement      string            `json:"placement,omitempty"`
 	Context        map[string]string `json:"context,omitempty"`
 }
 
@@ -91,16 +94,29 @@ func (w way) order(ranking []string) []string {
 	return slices.Concat([]string{w.pinned}, ranking[:at], ranking[at+1:])
 }
 
-func (l lottery) propensity(arm string, position int) float64 {
-	chance := l.floor / float64(len(l.arms))
+// chances gives each arm's propensity in one position.
+func (l lottery) chances(position int) map[string]float64 {
+	chances := map[string]float64{}
+	for _, arm := range l.arms {
+		chances[arm] = l.floor / float64(len(l.arms))
+	}
 	for _, w := range append([]way{l.holdout}, l.ways...) {
 		for _, ranking := range l.rankings {
-			if w.order(ranking)[position] == arm {
-				chance += w.share / float64(len(l.rankings))
-			}
+			chances[w.order(ranking)[position]] += w.share / float64(len(l.rankings))
 		}
 	}
-	return min(chance, 1)
+	return chances
+}
+
+// rival draws another arm by its chance of the same position, and gives the log odds for the digest.
+func (l lottery) rival(shown string, chances map[string]float64) (rival string, odds float64) {
+	lot := rand.Float64() * (1 - chances[shown])
+	for _, arm := range l.arms {
+		if arm != shown && chances[arm] > 0 && lot >= 0 && chances[shown] < 1 {
+			rival, odds, lot = arm, math.Log((1-chances[shown])/(1-chances[arm])), lot-chances[arm]
+		}
+	}
+	return rival, odds
 }
 
 func (l lottery) draw(held bool) []string {
@@ -143,9 +159,11 @@ func (a *Allocation) Decide(request Request) ([]Decision, error) {
 		if _, err := cryptorand.Read(id); err != nil {
 			return nil, err
 		}
+		chances := l.chances(position)
+		rival, odds := l.rival(name, chances)
 		decisions = append(decisions, Decision{
-			hex.EncodeToString(id), a.Experiment, name, l.propensity(name, position), position,
-			arm.Payload, held && position == 0, eligibleDigest(request.Arms), context,
+			hex.EncodeToString(id), a.Experiment, name, min(chances[name], 1), position, arm.Payload, held && position == 0,
+			digest(rival, odds, len(l.arms), l.holdout.share > 0, held), request.Placement, context,
 		})
 	}
 	return decisions, nil

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"os"
+	"slices"
 	"testing"
 )
 
@@ -15,8 +16,8 @@ func TestVectors(t *testing.T) {
 		Cases       []struct {
 			Name, Allocation, Segment string
 			Request                   Request
-			EligibleDigest            string `json:"eligible_digest"`
-			InHoldout                 *bool  `json:"in_holdout"`
+			Digests                   []map[string][]string
+			InHoldout                 *bool `json:"in_holdout"`
 			Propensities              []map[string]float64
 		}
 	}
@@ -42,7 +43,7 @@ func TestVectors(t *testing.T) {
 					shares[d.Position][d.Arm] += 1.0 / draws
 					want, isUsable := c.Propensities[d.Position][d.Arm]
 					wrongHoldout := c.InHoldout != nil && d.Holdout != (*c.InHoldout && d.Position == 0)
-					if !isUsable || math.Abs(d.Propensity-want) > 1e-9 || d.EligibleDigest != c.EligibleDigest || wrongHoldout {
+					if !isUsable || math.Abs(d.Propensity-want) > 1e-9 || !slices.Contains(c.Digests[d.Position][d.Arm], d.EligibleDigest) || wrongHoldout {
 						t.Fatalf("got %+v", d)
 					}
 				}

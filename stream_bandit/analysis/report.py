@@ -35,9 +35,10 @@ def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior,
     beliefs = Beliefs(experiment, posterior, counts, live, now)
     segment_sizes = beliefs.segment_sizes() if experiment.segment_by else Counter()
     segments = [beliefs.of_segment(segment) for segment, _ in segment_sizes.most_common(SEGMENTS_SHOWN)]
-    arms = _arm_reports(experiment, counts, states, beliefs.of_arms(list(states), None), segments)
+    arms = _arm_reports(experiment, counts, posterior, states, beliefs.of_arms(list(states), None), segments)
     rounds = rounds_of(experiment, counts)
-    verdict = judge(experiment, rounds, live)
+    verdict = judge(experiment, counts, rounds, live)
+    even_split, holdout = gains.over_even_split(rounds), gains.over_holdout(experiment, rounds)
     features = sorted(
         posterior.weights.importance if posterior.weights else [], key=lambda one: -one.on_choice
     )
@@ -54,12 +55,16 @@ def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior,
         arms=arms,
         winner=verdict.winner,
         verdict=verdict,
-        gain_over_even_split=gains.over_even_split(rounds),
-        gain_over_holdout=gains.over_holdout(rounds),
+        gain_over_even_split=even_split.gain,
+        gain_over_holdout=holdout.gain,
         segments=segments,
         segment_count=len(segment_sizes),
         features=[FeatureReport(one.feature, one.on_reward, one.on_choice) for one in features],
-        warnings=_warnings(experiment, counts, rounds),
+        warnings=[
+            *filter(None, [even_split.warning, holdout.warning]),
+            *_warnings(experiment, counts, rounds, arms),
+        ],
+        earned=sum(arm.earned or 0.0 for arm in arms) if any(cell.valued for cell in counts.cells) else None,
     )
 
 
@@ -82,11 +87,13 @@ def arm_states(stored: StoredExperiment, counts: Counts, now: int) -> dict[str, 
 def _arm_reports(
     experiment: Experiment,
     counts: Counts,
+    posterior: Posterior,
     states: dict[str, ArmState],
     results: list[ArmResult],
     segments: list[SegmentReport],
 ) -> list[ArmReport]:
-    rewards = counts.total_by_arm(columns.REWARD)
+    rewards, earned = counts.total_by_arm(columns.REWARD), counts.total_by_arm(columns.EARNED)
+    values, is_valued = posterior.factors.bids | experiment.values, any(cell.valued for cell in counts.cells)
     outcomes = {name: counts.total_by_arm(columns.outcome_column(name)) for name in experiment.outcomes}
     # Each segment is served by its own posterior, so an arm's share is their mean, weighted by traffic.
     segmented = sum(segment.impressions for segment in segments)
@@ -106,19 +113,32 @@ def _arm_reports(
             state=states[result.arm],
             reward=rewards.get(result.arm, 0.0),
             rate=rewards[result.arm] / result.impressions if result.impressions else None,
-            value=listed.value if (listed := experiment.arms_by_name.get(result.arm)) else None,
+            value=values.get(result.arm),
             outcomes={name: round(totals.get(result.arm, 0)) for name, totals in outcomes.items()},
+            earned=earned.get(result.arm, 0.0) if is_valued else None,
         )
         for result in results
     ]
 
 
-def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds) -> list[str]:
+def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds, arms: list[ArmReport]) -> list[str]:
     warnings = [warning] if (warning := propensity_warning(rounds)) else []
     logged = round(rounds.logged.sum())
-    if logged and (missing := round(rounds.impressions.sum()) - logged):
+    if logged and (missing := round(rounds.impressions.sum() - rounds.kept.sum()) - logged):
         warnings.append(
             f"{missing:,} impressions carry no propensity. They train the model, but not the verdict."
+        )
+    if rounds.odd_propensity:
+        propensity, arm = rounds.odd_propensity
+        warnings.append(
+            f"One impression of {arm} has a propensity of {propensity:.1g}, which would outweigh all others. "
+            "The gains and the verdict count it as an ordinary one."
+        )
+    unvalued = [arm.arm for arm in arms if arm.state == "live" and arm.value is None]
+    if unvalued and any(arm.value is not None for arm in arms):
+        named = ", ".join(unvalued[:3]) + f" and {len(unvalued) - 3:,} more" * (len(unvalued) > 3)
+        warnings.append(
+            f"No `value` is known for {named}. Beside arms that have one, such an arm gets only the floor."
         )
     if misfits := round(counts.total(columns.MISFITS).sum()):
         warnings.append(f"{misfits:,} clicks did not fit `reward: {experiment.reward}`, and were worth 0.")

@@ -1,52 +1,73 @@
-"""Counts regrouped for fair comparison. A round is one time bucket of one segment, placement and position."""
+"""Counts regrouped for fair comparison. A round is one time bucket of one stratum: impressions that share their
+segment, placement and position, and what their digests say of the holdout."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from stream_bandit.arrays import Bools, Floats, Ints, run_starts
+from stream_bandit.arrays import Bools, Floats, Ints, ratio, run_starts, sum_by
 from stream_bandit.counts import buckets, columns
-from stream_bandit.counts.table import Counts
+from stream_bandit.counts.outliers import lone_outlier
+from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.belief import arm_values
+from stream_bandit.models.factors import arm_values
+from stream_bandit.models.policies import even_share
 
 _TIME_BITS = 30
-# How many standard deviations an arm's weights may stray from a round's size before it counts as absent.
-_STRAY = 3.0
+# How many standard deviations a sum of 1/p may stray from the impressions that it stands for.
+STRAY = 3.0
+_LEAST_FLOOR = 0.001
+# A lone propensity below this is left out, since it would be all that a gain or a verdict rests on.
+_ODD_PROPENSITY = 0.001
 
 
 @dataclass
 class Rounds:
-    """One entry for each arm in each round where it was shown. The sums are those of `counts.columns`."""
+    """One entry for each arm in each round where it was shown. The sums are those of `counts.columns`, and
+    `worth` is the reward at the values of the time."""
 
     arms: list[str]
     # By round.
     stratum: Ints
     start: Ints
     closed: Bools
+    decided: Bools
+    holdout_eligible: Bools
+    # Impressions of many placements or lists, counted together.
+    mixed: Bools
     # By entry.
     round: Ints
     arm: Ints
     impressions: Floats
+    kept: Floats
     reward: Floats
+    worth: Floats
+    values_squared: Floats
     holdout_impressions: Floats
-    holdout_reward: Floats
+    holdout_worth: Floats
     logged: Floats
     weight: Floats
     weight_squared: Floats
-    weighted_reward: Floats
-    weighted_reward_squared: Floats
-    # What one unit of each arm's reward is worth.
-    values: Floats
+    weighted_worth: Floats
+    weighted_worth_squared: Floats
+    eligible: Floats
+    even_excess: Floats
+    even_spread: Floats
+    even_baseline: Floats
+    even_gain: Floats
+    # The weight of an impression on the floor. A sum of weights may lack a few of those by chance.
+    floor_weight: float
     # The mean square of a reward over its mean, which scales variances: 1 for clicks.
-    reward_size: float
+    reward_size: float = 1.0
+    # A propensity that was left out, and its arm.
+    odd_propensity: tuple[float, str] | None = None
 
     def by_round(self, values: Floats) -> Floats:
-        return np.bincount(self.round, values, len(self.start)).astype(np.float64, copy=False)
+        return sum_by(self.round, values, len(self.start))
 
     def by_arm(self, values: Floats) -> Floats:
-        return np.bincount(self.arm, values, len(self.arms)).astype(np.float64, copy=False)
+        return sum_by(self.arm, values, len(self.arms))
 
     @cached_property
     def size(self) -> Floats:
@@ -54,86 +75,167 @@ class Rounds:
         return self.by_round(self.logged)[self.round]
 
     @cached_property
+    def value(self) -> Floats:
+        """Each entry's root mean square value."""
+        return np.sqrt(ratio(self.values_squared, self.impressions))
+
+    @cached_property
+    def weight_variance(self) -> Floats:
+        return np.maximum(self.weight_squared - self.weight, 0)
+
+    @cached_property
+    def arm_in_stratum(self) -> Ints:
+        return np.unique(self.stratum[self.round] * len(self.arms) + self.arm, return_inverse=True)[1]
+
+    @cached_property
+    def has_one_list(self) -> Bools:
+        """By round: no digest says that some of the stratum's arms were missing from a request."""
+        firsts = np.unique(self.arm_in_stratum, return_index=True)[1]
+        arms = np.bincount(self.stratum[self.round[firsts]], minlength=self.stratum.max(initial=0) + 1)
+        is_whole = self.by_round(self.eligible) >= self.by_round(self.logged) * arms[self.stratum]
+        return np.asarray(np.where(self.decided, is_whole, ~self.mixed))
+
+    @cached_property
     def present(self) -> Bools:
-        """Entries whose arm could be chosen throughout the round.
+        """Entries whose arm could be chosen in every request of the round.
 
         An arm's sum of 1/p estimates the number of impressions for which it was in the draw. So this finds
         an arm that was added, paused or ineligible for part of a bucket, however wide the bucket has grown.
         """
-        spread = np.sqrt(np.maximum(self.weight_squared - self.weight, 0))
-        return (self.logged > 0) & (np.abs(self.weight - self.size) <= _STRAY * spread + 1e-6 * self.size)
+        usable = (self.logged > 0) & self.has_one_list[self.round]
+        allowed = STRAY * np.sqrt(self.weight_variance) + 1e-6 * self.size
+        usable &= np.abs(self.weight - self.size) <= allowed
+        shortfall = self.size - self.weight
+        return usable & ~falls_short(
+            shortfall, self.weight_variance, self.arm_in_stratum, usable, self.floor_weight
+        )
+
+
+def falls_short(shortfall: Floats, variance: Floats, group: Ints, used: Bools, weight: float) -> Bools:
+    """Marks the members of each group whose `used` ones, taken together, lack more than chance explains. Small
+    rounds cannot show that one by one. `weight` is the most that one impression adds."""
+    size = group.max(initial=0) + 1
+    allowed = STRAY * (np.sqrt(sum_by(group, variance * used, size)) + weight)
+    return np.asarray((sum_by(group, shortfall * used, size) > allowed)[group])
 
 
 def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     """Leaves out the experiment's excluded periods."""
     arms: dict[str, int] = {}
-    strata: dict[tuple[str, str, int], int] = {}
+    strata: dict[tuple[str, str, int, bool, bool], int] = {}
     cells = counts.cells
     arm_of = np.array([arms.setdefault(cell.arm, len(arms)) for cell in cells], np.int64)
-    stratum_of = np.array(
-        [strata.setdefault((cell.segment, cell.placement, cell.position), len(strata)) for cell in cells],
-        np.int64,
-    )
-    held_out = np.array([cell.holdout for cell in cells], np.bool_)
+    kinds = [(one.segment, one.placement, one.position, one.decided, one.holdout_eligible) for one in cells]
+    stratum_of = np.array([strata.setdefault(kind, len(strata)) for kind in kinds], np.int64)
 
     cell, start, _ = counts.column(columns.IMPRESSIONS)
     bucket_keys = (cell << _TIME_BITS) | start // buckets.FINEST
     # Partitions fold at their own pace, so the same hour may be stored at two widths.
     start = buckets.fold(start, counts.folded_at, experiment.exclusion_edges)
-    kept = np.ones(len(start), np.bool_)
+    included = np.ones(len(start), np.bool_)
     for period in experiment.excluded:
-        kept &= (start < period.start - period.start % buckets.FINEST) | (start >= period.end)
+        included &= (start < period.start - period.start % buckets.FINEST) | (start >= period.end)
     round_keys, round_of = np.unique(
         (stratum_of[cell] << _TIME_BITS) | start // buckets.FINEST, return_inverse=True
     )
     entry_keys = round_of * len(arms) + arm_of[cell]
     order = entry_keys.argsort(kind="stable")
-    order = order[kept[order]]
+    order = order[included[order]]
     firsts = run_starts(entry_keys[order]).nonzero()[0]
 
     def by_bucket(name: str) -> Floats:
         column = counts.column(name)
         places = bucket_keys.searchsorted((column.cell << _TIME_BITS) | column.start // buckets.FINEST)
-        return np.bincount(places, column.value, len(cell) + 1)[:-1].astype(np.float64, copy=False)
+        return sum_by(places, column.value, len(cell) + 1)[:-1]
 
     def summed(values: Floats) -> Floats:
         return np.add.reduceat(values[order], firsts)
 
+    marks = np.array([(one.holdout, one.kept, bool(one.valued)) for one in cells], np.bool_).reshape(-1, 3)
+    held_out, kept, valued = marks[cell].T
     impressions, reward = by_bucket(columns.IMPRESSIONS), by_bucket(columns.REWARD)
-    round_start = (round_keys & ((1 << _TIME_BITS) - 1)) * buckets.FINEST
+    factor = _value_factors(experiment, counts)[cell]
+    worth = np.where(valued, by_bucket(columns.EARNED), reward * factor)
+    stratum, round_start = round_keys >> _TIME_BITS, (round_keys & ((1 << _TIME_BITS) - 1)) * buckets.FINEST
     width = buckets.widths(round_start, counts.folded_at)
+    traits = np.array([(*kind[3:], OTHER in kind[:2]) for kind in strata], np.bool_).reshape(-1, 3)[stratum]
     rounds = Rounds(
         arms=list(arms),
-        stratum=round_keys >> _TIME_BITS,
+        stratum=stratum,
         start=round_start,
         closed=round_start - round_start % width + width + experiment.window < counts.folded_at,
+        decided=traits[:, 0],
+        holdout_eligible=traits[:, 1],
+        mixed=traits[:, 2],
         round=round_of[order[firsts]],
         arm=arm_of[cell[order[firsts]]],
         impressions=summed(impressions),
+        kept=summed(impressions * kept),
         reward=summed(reward),
-        holdout_impressions=summed(impressions * held_out[cell]),
-        holdout_reward=summed(reward * held_out[cell]),
+        worth=summed(worth),
+        values_squared=summed(np.where(valued, by_bucket(columns.BID_SQUARED), impressions * factor**2)),
+        holdout_impressions=summed(impressions * held_out),
+        holdout_worth=summed(worth * held_out),
         logged=summed(by_bucket(columns.LOGGED)),
         weight=summed(by_bucket(columns.WEIGHT)),
         weight_squared=summed(by_bucket(columns.WEIGHT_SQUARED)),
-        weighted_reward=summed(by_bucket(columns.WEIGHTED_REWARD)),
-        weighted_reward_squared=summed(by_bucket(columns.WEIGHTED_REWARD_SQUARED)),
-        values=arm_values(experiment, list(arms)),
-        reward_size=1.0,
+        weighted_worth=summed(by_bucket(columns.WEIGHTED_REWARD) * factor),
+        weighted_worth_squared=summed(by_bucket(columns.WEIGHTED_REWARD_SQUARED) * factor**2),
+        eligible=summed(by_bucket(columns.ELIGIBLE)),
+        even_excess=summed(by_bucket(columns.EVEN_EXCESS)),
+        even_spread=summed(by_bucket(columns.EVEN_SPREAD) * factor**2),
+        even_baseline=summed(by_bucket(columns.EVEN_BASELINE) * factor),
+        even_gain=summed(by_bucket(columns.EVEN_GAIN) * factor),
+        floor_weight=len(arms) / max(even_share(experiment), _LEAST_FLOOR),
     )
+    _leave_out_an_odd_propensity(rounds)
     if experiment.reward != "click":
         rounds.reward_size = _reward_size(rounds, counts)
     return rounds
 
 
-def ratio(above: Floats, below: Floats) -> Floats:
-    """0 where there is nothing to divide by."""
-    return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below > 0)
+def _value_factors(experiment: Experiment, counts: Counts) -> Floats:
+    """By cell, what its rewards must still be multiplied by. Once any impression has had a value, sums are in
+    value, and those that had none add nothing."""
+    present = arm_values(experiment.values, [cell.arm for cell in counts.cells]).tolist()
+    unvalued = 0.0 if any(cell.valued for cell in counts.cells) else 1.0
+    factors = zip(counts.cells, present, strict=True)
+    return np.array(
+        [now if cell.valued is None else 1.0 if cell.valued else unvalued for cell, now in factors]
+    )
+
+
+def _leave_out_an_odd_propensity(rounds: Rounds) -> None:
+    """The impression stays, with the mean weight of the others in its entry."""
+    odd = lone_outlier(rounds.logged, rounds.weight, rounds.weight_squared)
+    if odd is None or odd.size < max(1 / _ODD_PROPENSITY, 3 * odd.usual):
+        return
+    at, weight, logged = odd.entry, odd.size, rounds.logged[odd.entry]
+    usual = max((rounds.weight[at] - weight) / max(logged - 1, 1), 1)
+    worth = np.sqrt(rounds.weighted_worth_squared[at]) / weight
+    if (
+        rounds.weighted_worth_squared[at] < 0.5 * rounds.weighted_worth[at] ** 2
+        or worth * 2 < rounds.value[at]
+    ):
+        # It was not clicked, unless its reward's square stands out as its weight's does.
+        others = np.delete(rounds.weighted_worth_squared, at).sum()
+        worth *= rounds.weighted_worth_squared[at] > 9 * others
+    rounds.weight[at], rounds.weight_squared[at] = usual * logged, usual**2 * logged
+    if worth:
+        rounds.weighted_worth[at] = max(rounds.weighted_worth[at] - worth * (weight - usual), 0)
+        rounds.weighted_worth_squared[at] = rounds.weighted_worth[at] * usual * worth
+    if arms := rounds.eligible[at] / logged:
+        rounds.even_excess[at] += (weight - usual) / arms
+        rounds.even_spread[at] = logged * (rounds.value[at] * (1 - usual / arms)) ** 2
+        rounds.even_gain[at] += worth * (weight - usual) / arms
+        rounds.even_baseline[at] -= worth * (weight - usual) / arms
+    rounds.odd_propensity = 1 / weight, rounds.arms[rounds.arm[at]]
 
 
 def _reward_size(rounds: Rounds, counts: Counts) -> float:
-    rates = ratio(rounds.by_arm(rounds.weighted_reward), rounds.by_arm(rounds.weight))
+    rates = ratio(rounds.by_arm(ratio(rounds.weighted_worth, rounds.value)), rounds.by_arm(rounds.weight))
     expected = np.abs(rates) @ rounds.by_arm(rounds.weight_squared)
-    from_squares = rounds.weighted_reward_squared.sum() / expected if expected > 0 else 0.0
+    squares = ratio(rounds.weighted_worth_squared, rounds.value**2).sum()
+    from_squares = squares / expected if expected > 0 else 0.0
     mean_when_clicked = abs(counts.total(columns.REWARD).sum()) / max(counts.total(columns.CLICKS).sum(), 1)
     return float(max(from_squares, mean_when_clicked)) or 1.0

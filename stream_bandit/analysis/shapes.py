@@ -29,6 +29,8 @@ class ArmReport(ArmResult):
     rate: float | None
     value: float | None
     outcomes: dict[str, int]
+    # The reward at the values of the time; None in an experiment that has had none.
+    earned: float | None
 
 
 class SegmentReport(Struct):
@@ -68,3 +70,4 @@ class Report(Struct):
     # Those that matter most to the choice come first.
     features: list[FeatureReport]
     warnings: list[str]
+    earned: float | None

@@ -12,7 +12,7 @@ from stream_bandit.analysis.totals import Total
 
 # A spreadsheet may split cells at a semicolon or line break too, so a formula can start after one.
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-_HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_best,share,verdict"
+_HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_best,share,verdict,earned"
 
 
 def reports_as_csv(reports: Iterable[Report]) -> str:
@@ -22,7 +22,17 @@ def reports_as_csv(reports: Iterable[Report]) -> str:
         for arm in report.arms:
             counted = arm.impressions, arm.clicks, arm.reward, arm.rate
             believed = arm.mean, *arm.interval, arm.p_best, arm.share
-            rows.append((report.experiment, arm.arm, arm.state, *counted, *believed, verdicts.get(arm.arm)))
+            rows.append(
+                (
+                    report.experiment,
+                    arm.arm,
+                    arm.state,
+                    *counted,
+                    *believed,
+                    verdicts.get(arm.arm),
+                    arm.earned,
+                )
+            )
     return _as_csv(_HEADER.split(","), rows)
 
 

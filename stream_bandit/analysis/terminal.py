@@ -74,6 +74,8 @@ def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
 
 
 def _conclusions(report: Report) -> Iterable[str]:
+    if report.earned is not None:
+        yield f"Earned at the values of the time: {report.earned:,.2f}"
     unit = "clicks" if _is_in_clicks(report) else "in value"
     gains = {"an even split": report.gain_over_even_split, "the holdout": report.gain_over_holdout}
     for alternative, gain in gains.items():
@@ -93,6 +95,7 @@ def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
 
 
 def totals_as_text(totals: Sequence[Total], by_day: bool) -> str:
+    has_values = any(total.earned for total in totals)
     rows = (
         (
             total.experiment,
@@ -101,8 +104,9 @@ def totals_as_text(totals: Sequence[Total], by_day: bool) -> str:
             f"{total.impressions:,}",
             f"{total.clicks:,}",
             f"{total.reward:,.2f}".removesuffix(".00"),
+            *[f"{total.earned:,.2f}"] * has_values,
         )
         for total in totals
     )
     headers = ("Experiment", "Day (UTC)", "Arm") if by_day else ("Experiment", "Arm")
-    return table(headers, ("Impressions", "Clicks", "Reward"), rows)
+    return table(headers, ("Impressions", "Clicks", "Reward", *["Earned"] * has_values), rows)

@@ -22,6 +22,8 @@ class Total(Struct):
     impressions: int
     clicks: int
     reward: float
+    # The reward at the values of the time.
+    earned: float
 
 
 def totals_of(experiment: str, counts: Counts, since: int | None, by_day: bool) -> list[Total]:
@@ -31,8 +33,8 @@ def totals_of(experiment: str, counts: Counts, since: int | None, by_day: bool) 
     arms = sorted({cell.arm for cell in counts.cells})
     indexes = {arm: index for index, arm in enumerate(arms)}
     arm_of = np.array([indexes[cell.arm] for cell in counts.cells], np.int64)
-    sums: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
-    for place, name in enumerate((columns.IMPRESSIONS, columns.CLICKS, columns.REWARD)):
+    sums: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0] * 4)
+    for place, name in enumerate((columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED)):
         cell, start, value = counts.column(name)
         wanted = start >= (since or 0)
         keys, values = sum_by_key(
@@ -42,9 +44,9 @@ def totals_of(experiment: str, counts: Counts, since: int | None, by_day: bool) 
             sums[key & ((1 << _DAY_BITS) - 1), key >> _DAY_BITS][place] = total
     return [
         Total(
-            experiment, _date(day * DAY) if by_day else None, arms[arm], round(shown), round(clicks), reward
+            experiment, _date(day * DAY) if by_day else None, arms[arm], round(shown), round(clicks), *worth
         )
-        for (day, arm), (shown, clicks, reward) in sorted(sums.items())
+        for (day, arm), (shown, clicks, *worth) in sorted(sums.items())
     ]
 
 

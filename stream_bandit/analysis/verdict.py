@@ -1,25 +1,20 @@
-"""Names a winner by a rule that may be checked at any time, however traffic was allocated.
-
-For two arms, each closed round in which both were present adds its size times the difference of their
-inverse-propensity rates. The sum is tested with a mixture of exponential supermartingales (Howard, Ramdas,
-McAuliffe and Sekhon 2021). docs/reports.md states the claim and its measured error rates.
-"""
+"""Names a winner by a rule that may be checked at any time, however traffic was allocated. docs/reports.md states
+the claim and its measured error rates."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-from stream_bandit.analysis.rounds import Rounds, ratio
-from stream_bandit.arrays import Bools, Floats, Ints
+from stream_bandit.analysis import evidence
+from stream_bandit.analysis.rounds import Rounds, falls_short
+from stream_bandit.arrays import Bools, Ints, ratio
+from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.policies import even_share
 
 ERROR_RATE = 0.05
-# Only the most promising arms are tried as winners, which keeps the cost linear in the number of arms.
-_CHALLENGERS = 8
-# The best bet is about the relative lift times the rarer arm's propensity; these cover 1e-5 to 1.
-_BETS = 2.0 ** -np.arange(0, 17, 0.5)
 # Below these, nothing more can be said about an arm than that it needs traffic.
 _FEW_IMPRESSIONS = 200
 _FEW_CLICKS = 50
@@ -38,100 +33,92 @@ class Verdict(Struct):
         return dict.fromkeys(self.ruled_out, "ruled out") | ({self.winner: "winner"} if self.winner else {})
 
 
-class _Duels(NamedTuple):
-    """Each challenger (row) against each arm (column)."""
-
-    challengers: Ints
-    log_evidence: Floats
-    # The column arm's own impressions in the rounds that the two shared.
-    shared: Floats
-
-
-def judge(experiment: Experiment, rounds: Rounds, live: Sequence[str]) -> Verdict:
+def judge(experiment: Experiment, counts: Counts, rounds: Rounds, live: Sequence[str]) -> Verdict:
     if len(live) < 2:
         return Verdict(None, [], "arms_did_not_compete", "Fewer than two arms are live.")
     live_names = set(live)
     is_live = np.array([arm in live_names for arm in rounds.arms], np.bool_)
-    duels = _duels(rounds, is_live)
-    arm_count = len(live_names.union(rounds.arms))
-    # A false winner must beat the one best arm, whereas any pair could rule an arm out falsely.
-    beaten = (duels.log_evidence >= np.log(arm_count / ERROR_RATE)) & is_live
-    wins = beaten.sum(axis=1)
-    if len(wins) and wins.max() == len(live) - 1:
-        winner = rounds.arms[duels.challengers[wins.argmax()]]
-        explanation = f"{winner} did better than each other live arm, on average while both were live."
-        return Verdict(winner, [arm for arm in live if arm != winner], None, explanation)
-    out = (duels.log_evidence >= np.log(arm_count * (arm_count - 1) / ERROR_RATE)).any(axis=0) & is_live
+    rivalry = evidence.from_rivals(experiment, counts, rounds.arms, is_live)
+    kinds = [kind for kind in (rivalry.evidence, evidence.from_rounds(rounds, is_live)) if kind]
+    out, leader = (
+        np.zeros(len(is_live), np.bool_),
+        int(np.argmax([*(rounds.by_arm(rounds.worth) + 1) * is_live, 0])),
+    )
+    if kinds and len((found := evidence.combined(kinds)).challengers):
+        arm_count = len(live_names.union(rounds.arms))
+        # A winner must beat every arm, so it is as one two-sided test of the best two. Each new set of arms is
+        # another such test. Any pair at all could rule an arm out falsely.
+        wins = ((found.log_evidence >= np.log(2 * arm_count / len(live) / ERROR_RATE)) & is_live).sum(axis=1)
+        if wins.max() == len(live) - 1:
+            winner = rounds.arms[found.challengers[wins.argmax()]]
+            explanation = f"{winner} did better than each other live arm, on average where they competed."
+            return Verdict(winner, [arm for arm in live if arm != winner], None, explanation)
+        out = (found.log_evidence >= np.log(arm_count * (arm_count - 1) / ERROR_RATE)).any(axis=0) & is_live
+        leader = int(found.challengers[0])
     ruled_out = [rounds.arms[index] for index in out.nonzero()[0]]
-    return Verdict(None, ruled_out, *_why_not(experiment, rounds, duels, is_live & ~out, len(live)))
-
-
-def _duels(rounds: Rounds, is_live: Bools) -> _Duels:
-    used = rounds.present & rounds.closed[rounds.round]
-    arm, round_, size, weight = rounds.arm[used], rounds.round[used], rounds.size[used], rounds.weight[used]
-    value = rounds.values[arm]
-    rate = value * rounds.weighted_reward[used] / weight
-    seen_variance = (value * size / weight) ** 2 * rounds.weighted_reward_squared[used]
-    variance_per_rate = value * rounds.reward_size * (size / weight) ** 2 * rounds.weight_squared[used]
-
-    def by_arm(values: Floats) -> Floats:
-        return np.bincount(arm, values, len(is_live)).astype(np.float64, copy=False)
-
-    mean_rate = np.bincount(round_, rate)[round_] / np.bincount(round_)[round_]
-    promise = ratio(by_arm(size * (rate - mean_rate)), np.sqrt(by_arm(variance_per_rate * np.abs(mean_rate))))
-    challengers = is_live.nonzero()[0]
-    challengers = challengers[np.argsort(-promise[challengers], kind="stable")[:_CHALLENGERS]]
-
-    lead, variance, shared = np.zeros((3, len(challengers), len(is_live)))
-    logged = rounds.logged[used]
-    for row, challenger in enumerate(challengers):
-        own = (arm == challenger).nonzero()[0]
-        own_entry = np.full(len(rounds.start), -1)
-        own_entry[round_[own]] = own
-        mine = own_entry[round_]
-        met = mine >= 0
-        lead[row] = by_arm(met * size * (rate[mine] - rate))
-        # A rarely shown rival may have no clicks yet, and so no variance to be seen. It is charged what it
-        # would have if it were as good as the challenger.
-        if_equal = by_arm(met * np.abs(rate[mine]) * variance_per_rate)
-        variance[row] = by_arm(met * seen_variance[mine]) + np.maximum(if_equal, by_arm(met * seen_variance))
-        shared[row] = by_arm(met * logged)
-
-    bets = _BETS / (rounds.reward_size * (rounds.values.max(initial=0.0) or 1.0))
-    wealth = lead[..., None] * bets - variance[..., None] * bets**2 / 2
-    most = wealth.max(axis=-1)
-    return _Duels(challengers, most + np.log(np.exp(wealth - most[..., None]).mean(axis=-1)), shared)
+    return Verdict(None, ruled_out, *_why_not(experiment, rounds, rivalry.group, is_live & ~out, leader))
 
 
 def _why_not(
-    experiment: Experiment, rounds: Rounds, duels: _Duels, standing: Bools, live_count: int
+    experiment: Experiment, rounds: Rounds, group: Ints, standing: Bools, leader: int
 ) -> tuple[Reason, str]:
-    impressions, logged = rounds.impressions.sum(), rounds.logged.sum()
-    if logged < impressions / 2:
+    drawn, logged = rounds.impressions.sum() - rounds.kept.sum(), rounds.logged.sum()
+    if logged < drawn / 2:
         return "missing_propensities", (
-            f"{1 - logged / impressions:.0%} of impressions carry no propensity. They train the model, but "
+            f"{1 - logged / drawn:.0%} of impressions carry no propensity. They train the model, but "
             "cannot support a verdict: forward each decision's propensity with its impression."
         )
     closed = rounds.closed[rounds.round]
-    if not closed.any() or not len(duels.challengers):
+    if not closed.any() or not standing.any():
         return "too_little_traffic", "A verdict uses impressions whose window has closed; there are none yet."
 
-    leader = rounds.arms[duels.challengers[0]]
-    rivals = standing & (np.arange(len(standing)) != duels.challengers[0])
     own = rounds.by_arm(rounds.logged * closed)
-    # The harmonic mean of an arm's propensity is what sets its variance.
-    share = ratio(rounds.by_arm(rounds.weight * closed), rounds.by_arm(rounds.weight_squared * closed))
-    starved = rivals & (own > 0) & (share * live_count < 0.1)
-    clicks = (rounds.reward @ closed) / rounds.reward_size
-    if experiment.floor < 0.1 and starved.any() and clicks >= _FEW_CLICKS * live_count:
-        return "low_floor", (
-            f"With a floor of {experiment.floor:g}, the trailing arms are shown too rarely to be ruled out. "
-            "That earns more now; raise `floor` to about 0.2 if you need a verdict."
+    rivals = standing & (np.arange(len(standing)) != leader)
+    untold = rounds.by_arm(rounds.logged * closed * _in_some_requests(rounds)) > own / 2
+    if (untold & standing).any():
+        return "arms_did_not_compete", (
+            f"{rounds.arms[(untold & standing).argmax()]} was eligible for only some requests, and the impressions "
+            "do not say which. Forward each decision's `eligible_digest` with its impression."
         )
-    apart = rivals & ~starved & (own >= _FEW_IMPRESSIONS) & (duels.shared[0] < own / 4)
+    apart = rivals & (own >= _FEW_IMPRESSIONS) & (group != group[leader]) & ~_may_have_met(rounds, leader)
     if apart.any():
         return "arms_did_not_compete", (
-            f"{rounds.arms[apart.argmax()]} and {leader} were seldom in the same draw: they ran at "
-            "different times or on different placements, or their impressions do not fit their propensities."
+            f"{rounds.arms[apart.argmax()]} and {rounds.arms[leader]} have not been in the same draw: they ran "
+            "at different times or on different placements."
+        )
+    # The harmonic mean of an arm's propensity is what sets its variance.
+    share = ratio(rounds.by_arm(rounds.weight * closed), rounds.by_arm(rounds.weight_squared * closed))
+    listed = np.where(rounds.decided[rounds.round], rounds.eligible, rounds.logged * standing.sum())
+    starved = rivals & (own > 0) & (share * ratio(rounds.by_arm(listed * closed), own) < 0.1)
+    clicks = (rounds.reward @ closed) / rounds.reward_size
+    if even_share(experiment) < 0.1 and starved.any() and clicks >= _FEW_CLICKS * standing.sum():
+        return "low_floor", (
+            "With so low a floor, the trailing arms are shown too rarely to be ruled out. "
+            "That earns more now; set `floor` to about 0.2 if you need a verdict."
         )
     return "too_little_traffic", "There is not yet enough traffic to tell the remaining arms apart."
+
+
+def _in_some_requests(rounds: Rounds) -> Bools:
+    """Entries without a digest, whose arm's propensities account for well under the stratum's requests."""
+    plain = ~rounds.decided[rounds.round] & (rounds.logged > 0)
+    shortfall = 0.8 * rounds.size - rounds.weight
+    lacking = falls_short(
+        shortfall, rounds.weight_variance, rounds.arm_in_stratum, plain, rounds.floor_weight
+    )
+    return np.asarray(plain & (lacking | rounds.mixed[rounds.round]))
+
+
+def _may_have_met(rounds: Rounds, leader: int) -> Bools:
+    """By arm: it shared a stratum with the leader while both ran, in requests that had a choice."""
+    stratum, start = rounds.stratum[rounds.round], rounds.start[rounds.round]
+    had_choice = rounds.weight > rounds.logged
+    own = had_choice & (rounds.arm == leader)
+    first, last = np.full((2, rounds.stratum.max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(first, stratum[own], start[own])
+    np.maximum.at(last, stratum[own], start[own])
+    # Where there are digests, enough clicks without a pair to link them show that two arms never meet.
+    clicks = rounds.by_arm(rounds.reward * rounds.closed[rounds.round]) / rounds.reward_size
+    is_unsure = ~rounds.decided[rounds.round] | (np.minimum(clicks[rounds.arm], clicks[leader]) < _FEW_CLICKS)
+    beside = had_choice & is_unsure & (first[stratum] <= start) & (start <= last[stratum])
+    return rounds.by_arm(1.0 * beside) > 0

@@ -8,23 +8,25 @@ import msgspec
 import numpy as np
 
 from stream_bandit import limits
-from stream_bandit.arrays import Ints
+from stream_bandit.arrays import Floats, Ints
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo, RowMemo
-from stream_bandit.counts.table import Cell
+from stream_bandit.counts.table import OTHER, Cell
+from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
-from stream_bandit.join.labels import Kind, Label
+from stream_bandit.join.labels import Kind, Label, cell_of
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.quotas import Quota
 
-OTHER_SEGMENT = "(other)"
 IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
 # No experiment has it, so its events are tallied, and its counts are swept away.
 _ENDED_GENERATION = "ended"
+# Beside the digest's flags: the impression arrived before its experiment was reset.
+_RESET = 2 * DECIDED
 # A dict tells these apart as segments do. It would take true for 1, and cannot hash a list.
 _PLAIN_TYPES = {str, int, type(None)}
 
@@ -48,6 +50,7 @@ class Labeller:
         self._resets = resets
         self._experiments = watch_experiments(store)
         self._numbers: dict[bytes, int] = {}
+        self._listed_values = np.zeros(0)
         self._quotas: dict[str, _Quotas] = {}
         self._readers: dict[str, ContextReader] = {}
         self._by_reader = _Groups[ContextReader]()
@@ -55,7 +58,7 @@ class Labeller:
         self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
         self._by_segment_fields = _Groups[tuple[str, ...]]()
         self._segments: dict[tuple[str, ...], RowMemo] = {}
-        self._impressions = RowMemo(self._find_impression, 6)
+        self._impressions = RowMemo(self._find_impression, 8)
         self._clicks = Memo(self._find_click)
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
             self._number(Label(kind))
@@ -68,16 +71,21 @@ class Labeller:
             self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
             self._impressions.clear()
+            self._segments = {}
             self._clicks.clear()
 
-    def of_impressions(self, events: list[Impression], arrivals: Ints) -> Ints:
+    def of_impressions(self, events: list[Impression], requests: Requests, arrivals: Ints) -> Ints:
         columns: list[list[Any] | Ints] = [
             [event.experiment for event in events],
             [event.arm for event in events],
             [event.position for event in events],
             [event.holdout for event in events],
-            [event.eligible_digest for event in events],
-            self._precede_a_reset(events, arrivals),
+            [event.placement for event in events],
+            requests.list_names,
+            [event.repeat for event in events],
+            requests.flags
+            | requests.has_value * HAS_VALUES
+            | self._precede_a_reset(events, arrivals) * _RESET,
         ]
         labels = self._impressions.look_up(columns)
         for fields, indexes in self._by_segment_fields.split(labels):
@@ -89,6 +97,10 @@ class Labeller:
     def of_clicks(self, events: list[Click]) -> Ints:
         known = self._clicks
         return np.fromiter([known[event.outcome] for event in events], np.int64, len(events))
+
+    def listed_values(self, labels: Ints) -> Floats:
+        """The `value` of each one's arm: 0 if only other arms have one, and NaN if none has."""
+        return self._listed_values[labels]
 
     def context_readers(self, labels: Ints) -> list[tuple[ContextReader, Ints]]:
         """The reader of each contextual experiment among these labels, and the indexes of its labels."""
@@ -110,20 +122,23 @@ class Labeller:
         arm: str | int,
         position: int | None,
         holdout: bool | None,
-        placement: str | None,
-        precedes_reset: int,
+        named_placement: str | int | None,
+        list_name: str | None,
+        repeat: bool | None,
+        flags: int,
     ) -> int:
         stored = self._experiments.current.get(str(name))
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
         experiment, quotas = stored.definition, self._quotas_of(stored.generation)
         lifetime = experiment.window + self._settings.grace
-        if precedes_reset:
+        if flags & _RESET:
             return self._number(
                 Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
             )
+        placement = context_text(named_placement) or list_name or ""
         if placement and not quotas.placements.admits(placement):
-            placement = None
+            placement = OTHER
         if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):
             return DEAD_LETTER
         reader = self._reader_of(stored) if experiment.is_contextual else None
@@ -131,7 +146,9 @@ class Labeller:
             Kind.IMPRESSION,
             lifetime=lifetime,
             generation=stored.generation,
-            cell=Cell(str(arm), "", placement or "", position or 0, bool(holdout)),
+            cell=cell_of(
+                experiment, str(arm), placement, position or 0, bool(holdout), flags | KEPT * bool(repeat)
+            ),
             window=experiment.window,
             reward=experiment.reward,
             outcomes=experiment.outcomes,
@@ -139,6 +156,7 @@ class Labeller:
             is_sampled=experiment.model == "mixture",
         )
         number = self._number(label)
+        self._listed_values[number] = experiment.values.get(str(arm), 0.0 if experiment.values else np.nan)
         if reader:
             self._by_reader.add(number, reader)
         if fields := experiment.segment_by:
@@ -153,8 +171,10 @@ class Labeller:
         segment = experiment.segment_of(dict(zip(experiment.segment_by, values, strict=True)))
         assert label.cell is not None
         is_admitted = self._quotas_of(label.generation).segments.admits(segment)
-        cell = msgspec.structs.replace(label.cell, segment=segment if is_admitted else OTHER_SEGMENT)
-        return self._number(msgspec.structs.replace(label, cell=cell))
+        cell = msgspec.structs.replace(label.cell, segment=segment if is_admitted else OTHER)
+        number = self._number(msgspec.structs.replace(label, cell=cell))
+        self._listed_values[number] = self._listed_values[unsegmented]
+        return number
 
     def _find_click(self, outcome: str | int | None) -> int:
         """A click names no experiment, so it waits for its impression as long as any experiment would."""
@@ -170,6 +190,10 @@ class Labeller:
         if blob not in self._numbers:
             self._numbers[blob] = len(self.encoded)
             self.encoded.append(blob)
+            if len(self.encoded) > len(self._listed_values):
+                self._listed_values = np.pad(
+                    self._listed_values, (0, len(self.encoded)), constant_values=np.nan
+                )
         return self._numbers[blob]
 
     def _reader_of(self, stored: StoredExperiment) -> ContextReader:

@@ -15,7 +15,8 @@ from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import check_server, read_installation
+from stream_bandit.store.installation import check_server
+from stream_bandit.store.joins import upgrade_layout
 
 # How long live events gather before they are shuffled: a trade of freshness against cost per event.
 _GATHER_SECONDS = 0.1
@@ -45,7 +46,7 @@ def tune_garbage_collector() -> None:
 
 
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
-    installation = read_installation(store)
+    installation = upgrade_layout(store)
     cluster = Cluster(settings, installation.embedded)
     with ExitStack() as stack:
         watch = stack.enter_context(closing(Watch(settings, store, installation)))

@@ -12,12 +12,14 @@ from stream_bandit.arrays import Floats, Ints
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
+from stream_bandit.counts.details import DETAILS, Details
 from stream_bandit.events.decoding import Decode
+from stream_bandit.events.digest import KEPT, Requests, numbers_of, read_requests
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
-from stream_bandit.join.rows import Rows
+from stream_bandit.join.rows import WORDS, Rows, as_words, no_words
 
 _HASH = np.dtype([("key", "<u8"), ("check", "<u4"), ("spread", "<u4")])
 # A smaller propensity is taken as missing: its inverse would swamp every sum.
@@ -53,21 +55,33 @@ def pack(
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
 
-    contexts = NO_CONTEXTS
+    contexts, words = NO_CONTEXTS, no_words(size)
     if impressions:
-        labels = labeller.of_impressions(impressions, envelopes.arrivals[impressions_at])
-        fill(impressions, impressions_at, labels, _propensities(impressions))
+        requests = read_requests(impressions)
+        labels = labeller.of_impressions(impressions, requests, envelopes.arrivals[impressions_at])
+        fill(impressions, impressions_at, labels, _propensities(impressions, requests))
+        if (details := _with_listed_values(requests, labeller.listed_values(labels))) is not None:
+            words = np.zeros((size, WORDS), np.uint64)
+            words[impressions_at] = as_words(details)
         for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
             reasons[int(impressions_at[index])] = labeller.why_refused(impressions[index])
         contexts, failures = _read_contexts(impressions, impressions_at, labeller.context_readers(labels))
         reasons |= failures
     if clicks:
-        fill(clicks, clicks_at, labeller.of_clicks(clicks), _numbers([click.value for click in clicks]))
+        fill(clicks, clicks_at, labeller.of_clicks(clicks), numbers_of([click.value for click in clicks]))
         event[clicks_at] = list(map(_event_key, clicks))
     label[list(reasons)] = DEAD_LETTER
 
     rows = Rows(
-        hashes["key"], hashes["check"], label, envelopes.arrivals, time, number, event, envelopes.offsets
+        hashes["key"],
+        hashes["check"],
+        label,
+        envelopes.arrivals,
+        time,
+        number,
+        event,
+        envelopes.offsets,
+        words,
     )
     return Packed(rows, hashes["spread"], reasons, contexts)
 
@@ -104,16 +118,19 @@ def hash_ids(ids: list[Any]) -> NDArray[np.void]:
     return np.frombuffer(digests, _HASH)
 
 
-def _numbers(values: list[float | None]) -> Floats:
-    if values[0] is None and values.count(None) == len(values):
-        return np.full(len(values), np.nan)
-    return np.fromiter(values, np.float64, len(values))
-
-
-def _propensities(impressions: list[Impression]) -> Floats:
-    numbers = _numbers([impression.propensity for impression in impressions])
-    numbers[numbers < _LEAST_PROPENSITY] = np.nan
+def _propensities(impressions: list[Impression], requests: Requests) -> Floats:
+    numbers = numbers_of([impression.propensity for impression in impressions])
+    numbers[(numbers < _LEAST_PROPENSITY) | (requests.flags & KEPT > 0)] = np.nan
     return numbers
+
+
+def _with_listed_values(requests: Requests, listed: Floats) -> Details | None:
+    """An impression that gives no value is counted at the one that its arm has now."""
+    details = requests.details
+    if not np.isnan(listed).all():
+        details = np.zeros(len(listed), DETAILS) if details is None else details
+        details["value"] += np.nan_to_num(listed) * ~requests.has_value
+    return details
 
 
 def _event_key(click: Click) -> int:

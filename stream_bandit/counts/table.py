@@ -1,6 +1,6 @@
 """One experiment's counts: a sparse table of sums by column, cell and time bucket."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ import numpy as np
 from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts, sum_by_key
 from stream_bandit.counts import buckets
 from stream_bandit.counts.contexts import ContextCounts
+from stream_bandit.counts.pairs import Pairs
 
 # A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
 _BUCKET_BITS = 30
@@ -16,17 +17,28 @@ _COLUMN_SHIFT = _BUCKET_BITS + 23
 _BUCKET_MASK = (1 << _BUCKET_BITS) - 1
 _CELL_MASK = (1 << (_COLUMN_SHIFT - _BUCKET_BITS)) - 1
 
+# Stands for the names of one kind that are counted together.
+OTHER = "(other)"
+
 _Name = TypeVar("_Name")
 
 
-class Cell(msgspec.Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
-    """Impressions that are alike to a model. `placement` is a digest of the eligible list, if any."""
+class Cell(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True, gc=False):
+    """Impressions that are alike to a model. `placement` is the one they name, or else their producer's own name for
+    their eligible list."""
 
     arm: str
     segment: str = ""
     placement: str = ""
     position: int = 0
     holdout: bool = False
+    # They carry a decision's digest, which tells whether the holdout's arm was eligible.
+    decided: bool = False
+    holdout_eligible: bool = False
+    # They show the arm that a sticky unit keeps, and so have no propensity.
+    kept: bool = False
+    # Whether they had a value. None in counts that do not record it, where the arm's present value stands in.
+    valued: bool | None = None
 
 
 class Column(NamedTuple):
@@ -37,16 +49,23 @@ class Column(NamedTuple):
     value: Floats
 
 
-class _Encoded(msgspec.Struct, array_like=True):
+class _Encoded(msgspec.Struct):
     cells: list[Cell]
     columns: list[str]
     keys: bytes
     values: bytes
     folded_at: int
     contexts: bytes | None
+    pairs: list[bytes] | None = None
+
+
+class _EncodedInLayout1(_Encoded, array_like=True):
+    pass
 
 
 _decoder = msgspec.msgpack.Decoder(_Encoded)
+_layout_1_decoder = msgspec.msgpack.Decoder(_EncodedInLayout1)
+_ARRAY_OF_SIX = 0x96
 
 
 def pack_keys(column: Ints | int, cell: Ints, time: Ints) -> Ints:
@@ -71,14 +90,17 @@ class Counts:
         values: Floats | None = None,
         folded_at: int = 0,
         contexts: ContextCounts | None = None,
+        pairs: Pairs | None = None,
     ) -> None:
-        """`keys` are sorted and distinct. Only a contextual experiment has `contexts`."""
+        """`keys` are sorted and distinct. Only a contextual experiment has `contexts`, and only clicks on
+        impressions with a rival make `pairs`."""
         self.cells = list(cells)
         self.columns = list(columns)
         self.keys = np.empty(0, np.int64) if keys is None else keys
         self.values = np.empty(0) if values is None else values
         self.folded_at = folded_at
         self.contexts = contexts
+        self.pairs = pairs
         self._cell_indexes: dict[Cell, int] = {}
 
     @classmethod
@@ -106,10 +128,14 @@ class Counts:
 
     @property
     def nbytes(self) -> int:
-        return self.keys.nbytes + self.values.nbytes + (self.contexts.nbytes if self.contexts else 0)
+        return sum(
+            part.nbytes for part in (self.keys, self.values, self.contexts, self.pairs) if part is not None
+        )
 
     def copy(self) -> "Counts":
-        return Counts(self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts)
+        return Counts(
+            self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts, self.pairs
+        )
 
     def add(self, *others: "Counts") -> None:
         """Adding many at once is far cheaper than one at a time."""
@@ -120,6 +146,8 @@ class Counts:
         for other in others:
             if other.contexts:
                 self.contexts = self.contexts.plus(other.contexts) if self.contexts else other.contexts
+        if pairs := [other.pairs for other in others if other.pairs]:
+            self.pairs = Pairs.joined([self.pairs, *pairs] if self.pairs else pairs)
         column_indexes = {name: index for index, name in enumerate(self.columns)}
         columns = _indexes_of(
             [name for other in others for name in other.columns], self.columns, column_indexes
@@ -140,11 +168,13 @@ class Counts:
             keys, values = sum_by_key(keys, values)
         self.keys, self.values = add_by_key(self.keys, self.values, keys, values)
 
-    def fold(self, now: int, edges: Iterable[int] = ()) -> None:
+    def fold(self, now: int, edges: Sequence[int] = ()) -> None:
         """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""
         self.folded_at = max(self.folded_at, now)
         if self.contexts:
             self.contexts = self.contexts.folded(self.folded_at)
+        if self.pairs:
+            self.pairs = self.pairs.folded(self.folded_at, edges)
         column, cell, start = unpack_keys(self.keys)
         folded = buckets.fold(start, self.folded_at, edges)
         if (folded != start).any():
@@ -170,14 +200,18 @@ class Counts:
     def encode(self) -> bytes:
         arrays = self.keys.tobytes(), self.values.tobytes()
         contexts = self.contexts.encode() if self.contexts else None
-        return msgspec.msgpack.encode(_Encoded(self.cells, self.columns, *arrays, self.folded_at, contexts))
+        pairs = self.pairs.encode() if self.pairs else None
+        return msgspec.msgpack.encode(
+            _Encoded(self.cells, self.columns, *arrays, self.folded_at, contexts, pairs)
+        )
 
     @classmethod
     def decode(cls, blob: bytes | memoryview) -> Self:
-        stored = _decoder.decode(blob)
+        stored = (_layout_1_decoder if blob[0] == _ARRAY_OF_SIX else _decoder).decode(blob)
         keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
         contexts = ContextCounts.decode(stored.contexts) if stored.contexts else None
-        return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts)
+        pairs = Pairs.decode(stored.pairs) if stored.pairs else None
+        return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts, pairs)
 
     def _entries_of(self, name: str) -> slice:
         if name not in self.columns:

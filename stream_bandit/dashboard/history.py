@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from stream_bandit.analysis.rounds import ratio
-from stream_bandit.arrays import Floats, Ints
+from stream_bandit.arrays import Floats, Ints, ratio
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND

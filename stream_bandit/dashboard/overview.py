@@ -102,6 +102,6 @@ def summary_of(stored: StoredExperiment, counts: Counts, posterior: Posterior, n
         traffic=traffic.round(2).tolist(),
         leader=leader,
         p_best=p_best,
-        winner=judge(experiment, rounds, live).winner,
+        winner=judge(experiment, counts, rounds, live).winner,
         health=next(health for health, found in findings.items() if found),
     )

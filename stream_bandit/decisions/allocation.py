@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from stream_bandit import limits
 from stream_bandit.decisions.chooser import UNSEEN_SEGMENT
-from stream_bandit.decisions.lottery import Lottery
-from stream_bandit.decisions.mixture import floor_of, mixture_of
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.lineup import Lineup
+from stream_bandit.decisions.table import chances
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
+from stream_bandit.models.policies import even_share
 from stream_bandit.models.posterior import WHOLE, Posterior
 
 FORMAT: Literal[1] = 1
@@ -81,16 +81,20 @@ def build_allocation(
     width = max(len(names), 1)
     segments = posterior.segments[: max(0, _MOST_CELLS // (_ROWS[0] * width) - 1)] if names else []
     rows = min(max(_USUAL_CELLS // (width * (len(segments) // 4 + 1)), _ROWS[0]), _ROWS[1])
-    usable = experiment.usable_arms(names, now)
-    mixture = mixture_of(experiment, usable)
+    lineup, values = (
+        Lineup(experiment, now, names),
+        posterior.usual_factors(experiment, names, with_bids=False),
+    )
+    usable = np.isin(names, lineup.arms)
 
     def split(segment: str) -> Split:
         if not names:
             return Split({}, [[]])
-        table = Table(names, posterior.scores(experiment, names, segment, rows, rng))
-        shares = Lottery(table, usable, mixture).propensities[0].tolist() if usable else []
-        rankings = table.rankings(names, len(names))
-        return Split(dict(zip(usable, shares, strict=True)), rankings.tolist())
+        scores = posterior.scores(experiment, names, segment, rows, rng)
+        rankings = np.lexsort((-scores, -scores * values[:, None]), 0)
+        ranks = -rankings.argsort(0)[usable].astype(np.float64)
+        shares = chances(lineup, posterior, ranks, 1.0)[0].tolist() if lineup.arms else []
+        return Split(dict(zip(lineup.arms, shares, strict=True)), rankings.T.tolist())
 
     default = split(UNSEEN_SEGMENT if experiment.segment_by else WHOLE)
     holdout = experiment.holdout
@@ -105,7 +109,7 @@ def build_allocation(
         archived=stored.archived,
         arms=[AllocatedArm(a.name, a.payload, a.min_share, a.paused, a.start, a.end) for a in arms],
         auto_arms=experiment.auto_arms and not stored.archived,
-        floor=floor_of(experiment),
+        floor=even_share(experiment),
         holdout=AllocatedHoldout(holdout.arm, holdout.share) if holdout else None,
         segment_by=list(experiment.segment_by),
         segments={segment: split(segment) for segment in segments},

@@ -1,18 +1,20 @@
 """Bounds the time that a process spends drawing tables, however many experiments and segments it serves."""
 
-# Costs are in cells, a cell being one arm's score in one row: about 60 ns.
-_CELLS_PER_MILLISECOND = 1_200
-_MOST_SAVED = 262_144
-_FIXED_COST = 2_000
+# Costs are in cells, a cell being one arm's score in one row: about 10 ns.
+_CELLS_PER_MILLISECOND = 7_000
+_MOST_SAVED = 2_000_000
+_CELLS_FOR_AN_ARM = 100
+_CELLS_FOR_A_TABLE = 10_000
 
-_FULL_TABLE = 20_480
-_FULL_ROWS = (256, 4_096)
-FEWEST_ROWS = 64
+# Every decision reads all of its arms' rows, so more of them give finer shares and slower decisions.
+_ROWS_BY_MOST_ARMS = {4: 1024, 8: 512, 256: 256}
+_ROWS_OF_A_WIDE_TABLE = 128
+_FEWEST_ROWS = 64
 
 
 class DrawBudget:
-    """While it lasts, tables are large, and so give small shares precisely. Then they shrink, and then
-    they are kept for longer. Threads may race here, which only blurs the bound."""
+    """Once it is spent, tables are small and are kept for longer. Threads may race here, which only blurs the
+    bound."""
 
     def __init__(self) -> None:
         self._saved: float = _MOST_SAVED
@@ -24,13 +26,12 @@ class DrawBudget:
         self._saved, self._counted_at = min(_MOST_SAVED, self._saved + earned), now
         return self._saved / _MOST_SAVED
 
-    def rows_for(self, arms: int, now: float) -> int:
-        full = min(max(_FULL_TABLE // arms, _FULL_ROWS[0]), _FULL_ROWS[1])
-        affordable = int(self.share_left(now) * _MOST_SAVED) // (4 * arms)
-        return max(FEWEST_ROWS, min(full, affordable))
-
-    def cost_of(self, cells: int) -> int:
-        return cells + _FIXED_COST
-
-    def spend(self, cells: int) -> None:
-        self._saved = max(-_MOST_SAVED, self._saved - self.cost_of(cells))
+    def spend(self, arms: int, now: float) -> int:
+        """Pays for a table, and returns how many rows it may have."""
+        rows = next(
+            (rows for most, rows in _ROWS_BY_MOST_ARMS.items() if arms <= most), _ROWS_OF_A_WIDE_TABLE
+        )
+        if self.share_left(now) < 0.25:
+            rows = _FEWEST_ROWS
+        self._saved = max(-_MOST_SAVED, self._saved - arms * (rows + _CELLS_FOR_AN_ARM) - _CELLS_FOR_A_TABLE)
+        return rows

@@ -6,7 +6,6 @@ import numpy as np
 
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.chooser import Chooser
-from stream_bandit.decisions.contextual import ContextualChooser
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
 
@@ -35,8 +34,7 @@ class Catalog:
                 is_same = chooser and chooser.stored.generation == stored.generation
                 posterior = chooser.posterior if chooser and is_same else Posterior.empty()
             if chooser is None or chooser.stored.version != stored.version:
-                kind = ContextualChooser if stored.definition.features else Chooser
-                chooser = kind(stored, posterior, self._budget, self._rng)
+                chooser = Chooser(stored, posterior, self._budget, self._rng)
             elif chooser.posterior is not posterior:
                 chooser.follow(posterior)
             choosers[name] = chooser
@@ -53,7 +51,7 @@ class Catalog:
         return choosers
 
     def copy(self) -> "Catalog":
-        """The same snapshots, with a new random stream and none of the decisions drawn ahead."""
+        """The same snapshots, with a new random stream and no tables or locks."""
         fresh = Catalog()
         fresh.update(
             {name: chooser.stored for name, chooser in self.choosers.items()},

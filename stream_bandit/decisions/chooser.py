@@ -1,21 +1,33 @@
-"""Makes the decisions of one experiment, from its newest posterior.
+"""Makes the decisions of one experiment, from its newest posterior."""
 
-The lineup says which arms a request may be given, the deck holds a segment's table, and the dealer draws from it.
-"""
-
-from collections.abc import Iterator, Sequence
+import struct
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
+from random import Random
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from stream_bandit import limits
+from stream_bandit.decisions import kernel
 from stream_bandit.decisions.budget import DrawBudget
-from stream_bandit.decisions.dealer import Dealer
-from stream_bandit.decisions.deck import Deck
-from stream_bandit.decisions.identity import unit_fraction
+from stream_bandit.decisions.identity import new_id, unit_fraction
 from stream_bandit.decisions.lineup import Lineup
-from stream_bandit.decisions.requests import as_requested, declared_context
+from stream_bandit.decisions.requests import (
+    NoUsableArm,
+    as_list,
+    check_fields,
+    checked_placement,
+    declared_context,
+    declared_features,
+    plain_numbers,
+)
 from stream_bandit.decisions.shapes import Context, Decision
+from stream_bandit.decisions.table import Table
+from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.times import SECOND
@@ -23,8 +35,21 @@ from stream_bandit.times import SECOND
 # No real segment has this name, since each holds an equals sign.
 UNSEEN_SEGMENT = "unseen"
 
-_REVIEW_EVERY = 10
+_CHECK_EVERY = 10
+_STALE_AT_MOST = SECOND
 _IDLE_AFTER = 10 * SECOND
+_USES_PER_ROW = 16
+_RECORD_BYTES, _read_record = kernel.RECORD.size, kernel.RECORD.unpack_from
+
+
+@dataclass(slots=True)
+class _InUse:
+    table: Table
+    drawn_at: float
+    # Between these times it is used without a second look.
+    checked_at: float = 0.0
+    check_by: float = 0.0
+    uses: int = 0
 
 
 class Chooser:
@@ -35,15 +60,20 @@ class Chooser:
     ) -> None:
         self.stored = stored
         self.experiment = experiment = stored.definition
-        self._segment_by = experiment.segment_by
-        self._segment_of = lru_cache(limits.SEGMENTS, typed=True)(lambda **said: experiment.segment_of(said))
+        # Reading a field of a definition costs several times as much as reading these.
+        self._name, self._segment_by, self._is_sticky = (
+            experiment.name,
+            experiment.segment_by,
+            experiment.sticky,
+        )
         self._holdout_share = experiment.holdout.share if experiment.holdout else 0.0
-        self._budget = budget
-        self._dealer = Dealer(experiment, rng)
+        self._payloads = {arm.name: arm.payload for arm in experiment.arms}
+        self._features = Features(experiment.features) if experiment.features else None
+        self._segment_of = lru_cache(limits.SEGMENTS, typed=True)(lambda **said: experiment.segment_of(said))
+        self._budget, self._rng, self._random = budget, rng, Random(rng.bytes(16)).random
         self._lineup: Lineup | None = None
-        self._decks: dict[str, Deck] = {}
-        # For `repeat_last`: from when and until when it holds, the arms as given, and their ready decisions.
-        self._last: tuple[float, float, object, Iterator[Decision]] = 0.0, 0.0, None, iter(())
+        self._tables: dict[str, _InUse] = {}
+        self._drawing = threading.Lock()
         self.follow(posterior)
 
     def follow(self, posterior: Posterior) -> None:
@@ -53,70 +83,121 @@ class Chooser:
     def decide(
         self,
         now: float,
-        arms: Sequence[str | int] | None = None,
+        arms: Iterable[str | int] | None = None,
         context: Context | None = None,
         unit: str | int | None = None,
         slots: int = 1,
         count: int = 1,
+        placement: str | int | None = None,
+        values: Mapping[Any, float] | None = None,
+        predictions: Mapping[Any, float] | None = None,
     ) -> list[Decision]:
         """`count` slates of `slots` arms, or of all usable arms if there are fewer. Raises InvalidInput."""
-        segment, declared = WHOLE, None
+        # 1. The table for the request's segment.
+        segment, declared, features = WHOLE, None, b""
         if self._segment_by:
             declared = declared_context(self._segment_by, context or {})
-            segment = self._segment_of(**declared)
-            # These all get the same belief, so a field with endless values costs one table.
-            if segment not in self._seen_segments:
+            # Unseen ones all get the same belief, so a field with endless values costs one table.
+            if (segment := self._segment_of(**declared)) not in self._seen_segments:
                 segment = UNSEEN_SEGMENT
-        deck = self._decks.get(segment)
-        if deck is None or not deck.reviewed_at <= now < deck.review_by:
-            deck = self._review(segment, now)
-        kind = (as_requested(arms), slots, None if unit is None else self._is_in_holdout(unit))
+        in_use = self._tables.get(segment)
+        if in_use is None or not in_use.checked_at <= now < in_use.check_by:
+            in_use = self._check(segment, now)
+        in_use.uses += count
+        table = in_use.table
+
+        # 2. The request, packed for the kernel.
+        lineup, level, group = table.lineup, 1.0, kernel.BY_CHANCE
+        names = arms if type(arms) is list else lineup.live if arms is None else as_list(arms)
         try:
-            stock = deck.stocks.get(kind)
-        except TypeError:
-            stock = None  # Not a list of names, which the lineup is about to say.
-        if stock is None:
-            decisions = deck.deal(kind, count, now)
-        elif count == 1 == slots and (ready := next(stock.ready, None)) is not None:
-            decisions = [ready]
-        else:
-            decisions = deck.take(stock, count)
-            if slots == 1 and unit is None and segment == WHOLE:
-                given = list(arms) if type(arms) is list else kind[0]
-                self._last = deck.reviewed_at, deck.review_by, given, stock.ready
-        if declared:
-            for decision in decisions:
-                decision.context = declared
+            ids = lineup.live_ids if arms is None else b"".join(map(lineup.__getitem__, names))
+            bids = lineup.pack_numbers(values) if values else b""
+            predicted = lineup.pack_numbers(predictions) if predictions else b""
+        except (ValueError, TypeError, AttributeError, OverflowError, struct.error):
+            ids = b""
+        if not 0 < len(ids) <= 8 * limits.ARMS:
+            raise self._refusal(None if arms is None else names, values, predictions)
+        if self._features:
+            picked = declared_features(self._features, context or {})
+            features, declared = (
+                table.pack_features(msgspec.structs.astuple(picked)),
+                msgspec.to_builtins(picked),
+            )
+        if placement is not None:
+            placement = checked_placement(placement)
+            level = table.posterior.factors.placements.get(placement, 1.0)
+        if unit is not None and self._holdout_share:
+            group = kernel.INSIDE if unit_fraction(self._name, unit) < self._holdout_share else kernel.OUTSIDE
+
+        # 3. The draw.
+        out = bytearray(_RECORD_BYTES * slots * count)
+        slots = kernel.decide(
+            table.draws, table.means, table.scaling, table.facts, table.settings,
+            ids, bids, predicted, features, level, group, slots, self._random(), out,
+        )  # fmt: skip
+        if slots <= kernel.NO_USABLE_ARM:
+            raise self._refusal(None if arms is None else names, values, predictions)
+
+        # 4. The decisions. Where every request is alike, there is nothing for a digest to tell.
+        has_digest, decisions = arms is not None or bids or predicted or self._is_sticky, []
+        for number in range(slots * count):
+            place, is_held, propensity, rate, value, prediction, digest = _read_record(
+                out, number * _RECORD_BYTES
+            )
+            arm = str(names[place])
+            decisions.append(
+                Decision(
+                    new_id(),
+                    self._name,
+                    arm,
+                    propensity,
+                    number % slots,
+                    self._payloads.get(arm),
+                    is_held == 1,
+                    digest.decode() if has_digest else None,
+                    declared or None,
+                    False,
+                    placement,
+                    value if value >= 0 else None,
+                    prediction if prediction >= 0 else None,
+                    rate if rate < table.most_rate else table.most_rate,
+                )
+            )
         return decisions
 
-    def repeat_last(self, now: float, arms: Sequence[str | int] | None) -> Decision | None:
-        """What `decide` would give for these arms alone, if the stock that was last drawn for has it ready:
-        the short way, for callers that count nanoseconds."""
-        since, until, given, ready = self._last
-        if since <= now < until and type(arms) is type(given) and arms == given:
-            return next(ready, None)
-        return None
-
     def forget_idle(self, now: int) -> None:
-        decks = self._decks.copy().items()
-        self._decks = {segment: deck for segment, deck in decks if now - deck.reviewed_at < _IDLE_AFTER}
-        if self._lineup:
-            self._lineup.forget_lists()
+        tables = self._tables.copy().items()
+        self._tables = {segment: one for segment, one in tables if now - one.checked_at < _IDLE_AFTER}
 
-    def _is_in_holdout(self, unit: str | int) -> bool | None:
-        return (
-            unit_fraction(self.experiment.name, unit) < self._holdout_share if self._holdout_share else None
+    def _refusal(self, arms: list[Any] | None, values: object, predictions: object) -> Exception:
+        """Raises InvalidInput if a field is malformed; otherwise none of the arms can be served."""
+        check_fields(arms=arms, values=plain_numbers(values), predictions=plain_numbers(predictions))
+        return NoUsableArm(self.experiment, arms)
+
+    def _check(self, segment: str, now: float) -> _InUse:
+        """The segment's table, drawn afresh if it is out of date."""
+        with self._drawing:
+            experiment, posterior, lineup = self.experiment, self.posterior, self._lineup
+            if lineup is None or not lineup.since <= now < lineup.until:
+                lineup = self._lineup = Lineup(experiment, int(now))
+            in_use = self._tables.get(segment)
+            if in_use is None or in_use.table.lineup is not lineup or self._is_due(in_use, posterior, now):
+                if experiment.auto_arms:
+                    lineup.include(
+                        [*posterior.layout.arms, *([experiment.holdout.arm] if experiment.holdout else [])]
+                    )
+                rows = self._budget.spend(len(lineup.arms), now)
+                in_use = self._tables[segment] = _InUse(
+                    Table(lineup, posterior, segment, rows, self._rng), now
+                )
+            in_use.checked_at, in_use.check_by = now, float(min(now + _CHECK_EVERY, lineup.until))
+            return in_use
+
+    def _is_due(self, in_use: _InUse, posterior: Posterior, now: float) -> bool:
+        must = not 0 <= now - in_use.drawn_at < _STALE_AT_MOST
+        if in_use.table.posterior is not posterior:
+            return must or self._budget.share_left(now) >= 0
+        # Redrawing a worn table comes second to following a new posterior.
+        return in_use.uses >= _USES_PER_ROW * in_use.table.rows and (
+            must or self._budget.share_left(now) == 1
         )
-
-    def _lineup_at(self, now: float) -> Lineup:
-        lineup = self._lineup
-        if lineup is None or not lineup.since <= now < lineup.until:
-            lineup = self._lineup = Lineup(self.experiment, int(now))
-        return lineup
-
-    def _review(self, segment: str, now: float) -> Deck:
-        deck, posterior, lineup = self._decks.get(segment), self.posterior, self._lineup_at(now)
-        if deck is None or not deck.is_good(posterior, lineup, now):
-            deck = self._decks[segment] = Deck(self._dealer, self._budget, posterior, lineup, segment, now)
-        deck.reviewed_at, deck.review_by = now, float(min(now + _REVIEW_EVERY, lineup.until))
-        return deck

@@ -1,29 +1,19 @@
-"""Ids and hashes. docs/allocations.md specifies the hashes for other languages, so they are SHA-256."""
+"""Ids and hashes. docs/allocations.md specifies the unit's hash for other languages, so it is SHA-256."""
 
 import os
-from collections.abc import Iterable
 from hashlib import sha256
 
 _spare_ids: list[str] = []
 os.register_at_fork(after_in_child=_spare_ids.clear)
 
 
-def new_ids(count: int) -> list[str]:
-    """128 random bits each, straight from the system, so that forked processes share none."""
-    return os.urandom(16 * count).hex(" ", 16).split(" ")
-
-
 def new_id() -> str:
+    """128 random bits, straight from the system, so that forked processes share none."""
     while True:
         try:
             return _spare_ids.pop()
         except IndexError:
-            _spare_ids.extend(new_ids(256))
-
-
-def eligible_digest(arms: Iterable[str]) -> str:
-    """`arms` must be distinct and sorted."""
-    return _hash("\0".join(arms))[:6].hex()
+            _spare_ids.extend(os.urandom(16 * 256).hex(" ", 16).split(" "))
 
 
 def unit_fraction(experiment: str, unit: str | int) -> float:

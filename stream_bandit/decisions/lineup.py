@@ -1,88 +1,60 @@
-"""Which arms can be served now, and what a request's list of them comes to."""
+"""Numbers the arms that an experiment can serve now, and packs a request's names as the kernel's ids."""
 
-from collections.abc import Sequence
-
-import msgspec
+from collections.abc import Iterable, Mapping
+from functools import cache
+from struct import Struct
+from typing import Any
 
 from stream_bandit import limits
-from stream_bandit.decisions.identity import eligible_digest
-from stream_bandit.decisions.mixture import Mixture, mixture_of
-from stream_bandit.decisions.requests import NoUsableArm, Requested, check_fields
+from stream_bandit.counts.details import arm_key
+from stream_bandit.decisions import kernel
+from stream_bandit.decisions.requests import check_fields, plain_value
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.times import MINUTE
 
-_ARMS_REMEMBERED = 20_000
-# So that with `arms: auto`, those that are no longer named leave the tables.
+# So that with `arms: auto`, those that the posterior no longer has leave the tables.
 _LONGEST = 5 * MINUTE
 
-# Distinct and sorted, so that the same arms in another order come to the same.
-_Names = tuple[str, ...]
 
+class Lineup(dict[Any, bytes]):
+    """Each arm's id, by how requests spell its name: 7 is "7". It holds from `since` to `until`, between which no
+    arm starts or ends. Looking up something that is no name raises InvalidInput."""
 
-class Eligible(msgspec.Struct, gc=False):
-    """The arms that a request can be given, how traffic is split among them, and the request's digest."""
-
-    arms: tuple[str, ...]
-    mixture: Mixture
-    digest: str | None
-
-
-class Lineup:
-    """An experiment's usable `arms` from `since` to `until`, between which none starts or ends.
-
-    With `arms: auto`, they grow to include those that requests name."""
-
-    def __init__(self, experiment: Experiment, now: int) -> None:
+    def __init__(self, experiment: Experiment, now: int, arms: Iterable[str] | None = None) -> None:
+        """It begins with the usable ones of `arms`, by default those that are listed."""
+        self.experiment = experiment
         self.since = now
         self.until = min(experiment.next_scheduled_change(now), now + _LONGEST)
-        self._experiment = experiment
-        self._live = tuple(experiment.live_arms(now))
-        self.arms = set(self._live)
-        # Each name that has passed the checks, by how requests spell it: 7 is "7".
-        self._names: dict[object, str] = {name: name for name in experiment.arms_by_name}
-        self._most_names = 2 * len(self._names) + limits.UNLISTED_ARMS
-        self._pinned = {*experiment.min_shares, *([experiment.holdout.arm] if experiment.holdout else [])}
-        self._unpinned_mixture = mixture_of(experiment, ())
-        self._last: tuple[Requested, Eligible] | None = None
-        self.forget_lists()
+        # By column. The list only grows, so a table that was drawn earlier stays right for those that it has.
+        self.arms: list[str] = []
+        self._columns: dict[str, int] = {}
+        self.include(experiment.arms_by_name if arms is None else arms)
+        self.live = self.arms.copy()
+        self.live_ids = b"".join(map(self.__getitem__, self.live))
 
-    def eligible(self, requested: Requested) -> Eligible:
-        """Raises InvalidInput if the list is malformed or none of it can be served."""
-        if (last := self._last) is not None and last[0] == requested:
-            return last[1]
-        names = None if requested is None else self._names_in(requested)
-        if (eligible := self._lists.get(names)) is None:
-            if self._remembered > _ARMS_REMEMBERED:
-                self.forget_lists()
-            eligible = self._lists[names] = self._work_out(names)
-            self._remembered += len(names or ())
-        self._last = requested, eligible
-        return eligible
+    def include(self, arms: Iterable[str]) -> None:
+        """Gives a column to each usable arm that has none."""
+        if new := self.experiment.usable_arms([arm for arm in arms if arm not in self._columns], self.since):
+            self._columns |= {arm: column for column, arm in enumerate(new, len(self.arms))}
+            self.arms += new
+            self.clear()
 
-    def forget_lists(self) -> None:
-        self._lists: dict[_Names | None, Eligible] = {}
-        self._remembered = 0
+    def pack_numbers(self, numbers: Mapping[Any, float]) -> bytes:
+        """Some arms' ids, and then their numbers."""
+        return b"".join(map(self.__getitem__, numbers)) + doubles(len(numbers)).pack(*numbers.values())
 
-    def _names_in(self, requested: Sequence[object]) -> _Names:
-        known = self._names
-        try:
-            if requested:
-                return tuple(sorted({known[arm] for arm in requested}))
-        except (KeyError, TypeError):
-            pass
-        check_fields(arms=requested)
-        names = list(map(str, requested))
-        if len(self._names) < self._most_names:
-            self._names.update(zip(requested, names, strict=True))
-            self.arms.update(self._experiment.usable_arms(names, self.since))
-        return tuple(sorted(set(names)))
+    def __missing__(self, spelling: object) -> bytes:
+        if spelling not in self._columns:
+            check_fields(arms=[plain_value(spelling)])
+        arm = str(spelling)
+        if (column := self._columns.get(arm)) is None:
+            column = kernel.UNSEEN if self.experiment.usable_arms([arm], self.since) else kernel.UNUSABLE
+        if len(self) > 2 * (len(self.arms) + limits.ARMS):
+            self.clear()
+        packed = self[spelling] = kernel.ID.pack(column, arm_key(arm))
+        return packed
 
-    def _work_out(self, names: _Names | None) -> Eligible:
-        experiment, arms = self._experiment, self._live if names is None else names
-        if not self.arms.issuperset(arms):
-            arms = tuple(experiment.usable_arms(arms, self.since))
-        if not arms:
-            raise NoUsableArm(experiment, names)
-        is_pinned = self._pinned and not self._pinned.isdisjoint(arms)
-        mixture = mixture_of(experiment, arms) if is_pinned else self._unpinned_mixture
-        return Eligible(arms, mixture, None if names is None else eligible_digest(names))
+
+@cache
+def doubles(count: int) -> Struct:
+    return Struct(f"{count}d")

@@ -1,7 +1,7 @@
 """Checks on what a request for decisions holds."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,11 +11,9 @@ from stream_bandit import limits
 from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.decisions.shapes import Context, DecideRequest
 from stream_bandit.errors import InvalidInput
+from stream_bandit.events.features import Features
 from stream_bandit.experiments.changes import quoted
 from stream_bandit.experiments.definition import Experiment
-
-# A request's `arms`, not yet checked, in a form that can be a key.
-Requested = tuple[Any, ...] | None
 
 
 class NoUsableArm(InvalidInput):
@@ -30,15 +28,11 @@ class NoUsableArm(InvalidInput):
         super().__init__(f"arms: {reason}")
 
 
-def as_requested(arms: Iterable[str | int] | None) -> Requested:
-    if type(arms) is list:
-        return tuple(arms)
-    if arms is None:
-        return None
+def as_list(arms: Iterable[str | int]) -> list[Any]:
     # A string would pass for a list of its letters.
     if isinstance(arms, str | bytes) or not isinstance(arms, Iterable):
         raise InvalidInput("arms: expected a list of names")
-    return tuple(arms)
+    return list(map(plain_value, arms))
 
 
 def check_fields(**fields: object) -> None:
@@ -52,6 +46,31 @@ def check_fields(**fields: object) -> None:
 def plain_value(value: object) -> object:
     """Callers in Python often hold NumPy's scalars."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def plain_numbers(numbers: object) -> object:
+    """A Python caller's `values` or `predictions`, as JSON would have them."""
+    if not isinstance(numbers, Mapping):
+        return numbers
+    names = (str(name) if type(name) is int else name for name in map(plain_value, numbers))
+    return dict(zip(names, map(plain_value, numbers.values()), strict=True))
+
+
+def checked_placement(placement: object) -> str:
+    if type(placement) is not str or len(placement) > limits.NAME_LENGTH:
+        check_fields(placement=plain_value(placement))
+    return str(placement)
+
+
+def declared_features(features: Features, context: Context) -> msgspec.Struct:
+    try:
+        return features.pick(context)
+    except msgspec.ValidationError:
+        plain = {name: plain_value(context.get(name)) for name in features.names}
+    try:
+        return features.pick(plain)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(describe_mismatch(error, "context")) from None
 
 
 def declared_context(fields: Sequence[str], context: Context) -> Context:

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from stream_bandit import limits
-from stream_bandit.events.shapes import Id, Name
+from stream_bandit.events.shapes import Id, Name, Placement, Prediction, Value
 
 Arms = Annotated[list[Name], Meta(min_length=1, max_length=limits.ARMS)]
 Context = dict[str, Any]
+_Key = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 
 
 class DecideRequest(Struct, gc=False, forbid_unknown_fields=True):
@@ -20,6 +21,9 @@ class DecideRequest(Struct, gc=False, forbid_unknown_fields=True):
     unit: Id | None = None
     slots: Annotated[int, Meta(ge=1, le=limits.POSITIONS)] | None = None
     count: Annotated[int, Meta(ge=1, le=limits.DECISIONS_PER_REQUEST)] | None = None
+    placement: Placement | None = None
+    values: Annotated[dict[_Key, Value], Meta(max_length=limits.ARMS)] | None = None
+    predictions: Annotated[dict[_Key, Prediction], Meta(max_length=limits.ARMS)] | None = None
 
 
 class Decision(Struct, gc=False, omit_defaults=True):
@@ -32,9 +36,17 @@ class Decision(Struct, gc=False, omit_defaults=True):
     position: int
     payload: Any
     holdout: bool
-    eligible_digest: Annotated[str | None, Meta(description="Stands for the request's `arms`.")] = None
+    eligible_digest: Annotated[
+        str | None, Meta(description="Opaque. It lets learning compare arms fairly.")
+    ] = None
     context: Annotated[Context | None, Meta(description="The declared fields only.")] = None
     repeat: Annotated[bool, Meta(description="A sticky unit's earlier arm; it has no propensity.")] = False
+    placement: str | None = None
+    value: Annotated[
+        float | None, Meta(description="What a click on this arm is worth, if it has a value.")
+    ] = None
+    prediction: Annotated[float | None, Meta(description="The request's prediction for this arm.")] = None
+    rate: Annotated[float | None, Meta(description="This arm's estimated click rate, here.")] = None
 
 
 class Decisions(Struct, gc=False):

@@ -1,4 +1,4 @@
-"""A table of posterior draws. Each row ranks the arms, so a random row is one Thompson sample."""
+"""A table of posterior draws, in the arrays that the kernel reads. A random row is one Thompson sample."""
 
 import math
 from collections.abc import Sequence
@@ -7,121 +7,142 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Floats, Ints
-from stream_bandit.decisions.budget import FEWEST_ROWS
+from stream_bandit.arrays import Floats
+from stream_bandit.counts.terms import MISSING, VALUE, category_code, split_terms
+from stream_bandit.decisions import kernel
+from stream_bandit.decisions.lineup import Lineup, doubles
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.contextual.weights import Weights
+from stream_bandit.models.policies import POLICIES, even_share
+from stream_bandit.models.posterior import Posterior
+from stream_bandit.rewards import REWARDS
 
-_COLUMN_MASK = 2**16 - 1
-_greatest = np.maximum.reduce
+_SPARES = 8
 
 
 class Table:
-    """Each score carries its arm's column in its lowest bits, so no two scores in a row tie,
-    and the best score of any set of arms also names the winner."""
+    """One segment's draws for the lineup's arms. With `arms: auto`, spare columns stand for arms not yet seen."""
 
-    def __init__(self, arms: Sequence[str], scores: NDArray[np.floating[Any]]) -> None:
-        """`scores` is rows by arms, and higher is better."""
-        self.columns = dict(zip(arms, range(len(arms)), strict=True))
-        self.rows = len(scores)
-        # Infinity with a changed low bit would be NaN.
-        bits = np.array(scores.T, np.float64, order="C").clip(-1e300, 1e300).view(np.int64)
-        bits &= ~_COLUMN_MASK
-        bits |= np.arange(len(arms))[:, None]
-        self._tagged = bits.view(np.float64)
-        # In a short or wide table, too few requests would share a comparison to repay making it.
-        is_tall = self.rows > max(FEWEST_ROWS, len(arms))
-        self._duels = Duels(arms, self._tagged) if is_tall else None
-        self._last_list: tuple[tuple[str, ...], TopScores] | None = None
+    def __init__(
+        self, lineup: Lineup, posterior: Posterior, segment: str, rows: int, rng: np.random.Generator
+    ) -> None:
+        """A contextual posterior brings its own rows."""
+        self.lineup, self.posterior = lineup, posterior
+        experiment, factors, weights = lineup.experiment, posterior.factors, posterior.weights
+        # No arm has an empty name, so these get the prior.
+        spares = [""] * _SPARES * experiment.auto_arms
+        arms = lineup.arms + spares
+        self.facts, self.settings = _facts(experiment, arms), _settings(experiment, posterior, len(spares))
+        self.facts[:, kernel.EDGE] = factors.edges_of(arms)
+        self.most_rate = REWARDS[experiment.reward].rate.ceiling
+        belief = posterior.belief(experiment, arms, segment)
+        self.facts[:, kernel.RATE] = belief.mean_rate()
+        if not posterior.layout.arms:
+            # Nothing is known yet, so a prediction is the best guess there is.
+            self.settings[kernel.STANDARD] = self.facts[:, kernel.RATE].max(initial=0)
+        self.scaling = np.empty((0, 4))
+        self._categories: list[dict[int, int]] = []
+        if weights is None:
+            self.draws, self.means = (
+                _scaled(POLICIES[experiment.policy](belief, rows, rng)[:, None]),
+                np.ones((len(arms), 1), np.float32),
+            )
+        else:
+            self._score_by_context(weights, arms, rng)
+        self.rows = self.draws.shape[2]
 
-    def wins(self, arms: Sequence[str]) -> Ints:
-        """In how many rows each of these arms beats the others."""
-        columns = self._columns_of(arms)
-        best = _greatest(self._tagged.take(columns, 0))
-        return np.bincount(best.view(np.int64) & _COLUMN_MASK, None, len(self.columns)).take(columns)
+    def pack_features(self, features: tuple[Any, ...]) -> bytes:
+        """`features` has a value or None for each, in the order of `Features.names`."""
+        if self.posterior.weights is None:
+            return b""
+        numeric = len(self.scaling)
+        numbers = features[:numeric]
+        if None in features:
+            numbers = tuple(math.nan if number is None else number for number in numbers)
+        terms = [
+            -1 if category is None else known.get(category_code(category), -1)
+            for known, category in zip(self._categories, features[numeric:])  # noqa: B905
+        ]
+        return doubles(numeric + len(terms)).pack(*numbers, *terms)
 
-    def rankings(self, arms: Sequence[str], length: int) -> Ints:
-        """Each row's best `length` of these arms, best first, as indices into `arms`."""
-        columns = self._columns_of(arms)
-        best = np.sort(self._tagged.take(columns, 0).T)[:, ::-1][:, :length]
-        indices = np.empty(len(self.columns), np.int64)
-        indices[columns] = np.arange(len(columns))
-        return indices.take(best.view(np.int64) & _COLUMN_MASK)
+    def _score_by_context(self, weights: Weights, arms: list[str], rng: np.random.Generator) -> None:
+        self.draws = _scaled(weights.draws_of(arms, rng))
+        means = weights.mean.T[weights.columns_of(arms)]
+        typical = means @ weights.typical
+        unit = np.abs(typical).max(initial=0) or 1.0
+        self.means = np.ascontiguousarray(means / unit, np.float32)
+        if self.lineup.experiment.reward == "click":
+            self.facts[:, kernel.RATE] = unit * weights.corrections_of(arms)
+        else:
+            # The model is of the whole reward, so it tells only how far a context is from the typical one.
+            self.facts[:, kernel.RATE] *= unit / np.maximum(typical, 1e-3 * unit)
+        # Rivals then measure what the model and the predictions together leave unexplained.
+        self.settings[kernel.GAP_SCALE] = self.settings[kernel.TRUST]
 
-    def contest(self, arms: Sequence[str]) -> "Contest":
-        if self._duels:
-            return self._duels
-        if (last := self._last_list) is None or last[0] != arms:
-            last = self._last_list = tuple(arms), TopScores(self.scores_of(arms))
-        return last[1]
-
-    def scores_of(self, arms: Sequence[str]) -> Floats:
-        """Arms by rows."""
-        return self._tagged.take(self._columns_of(arms), 0)
-
-    def _columns_of(self, arms: Sequence[str]) -> list[int]:
-        columns = self.columns
-        return [columns[arm] for arm in arms]
-
-
-class Duels:
-    """Compares an arm with each other one once, and keeps a bit for each row where it is no worse."""
-
-    def __init__(self, arms: Sequence[str], scores: Floats) -> None:
-        """`scores` is arms by rows, with no ties."""
-        self.rows = scores.shape[1]
-        self._scores = scores
-        self._by_arm = {arm: own.data for arm, own in zip(arms, scores, strict=True)}
-        self._beats: dict[str, dict[str, int]] = {}
-
-    def winner(self, row: int, among: Sequence[str]) -> str:
-        by_arm, best = self._by_arm, -math.inf
-        for arm in among:
-            if (score := by_arm[arm][row]) > best:
-                winner, best = arm, score
-        return winner
-
-    def wins_of(self, arm: str, among: Sequence[str]) -> int:
-        if (beats := self._beats.get(arm)) is None:
-            bits = np.packbits(self._scores <= self._by_arm[arm], axis=1)
-            packed = map(int.from_bytes, bits.view(f"V{bits.shape[1]}").ravel().tolist())
-            beats = self._beats[arm] = dict(zip(self._by_arm, packed, strict=True))
-        rows = beats[arm]
-        for other in among:
-            rows &= beats[other]
-        return rows.bit_count()
+        terms, centres, scales = weights.scaling
+        subjects, codes = split_terms(terms)
+        by_feature: list[dict[int, int]] = [{} for _ in range(subjects.max() + 1)]
+        for term in (subjects >= 0).nonzero()[0].tolist():
+            by_feature[subjects[term]][int(codes[term])] = term
+        numeric, self._categories = by_feature[: len(centres)], by_feature[len(centres) :]
+        places = np.reshape([(own[VALUE], own.get(MISSING, -1)) for own in numeric], (-1, 2))
+        self.scaling = np.ascontiguousarray(np.column_stack([places, centres, scales]))
 
 
-class TopScores:
-    """Finds each row's best score, for one list of arms. That is quicker than finding its arm, but allows no ties."""
-
-    __slots__ = ("_best", "_scores", "rows")
-
-    def __init__(self, scores: Floats) -> None:
-        """`scores` is arms by rows, for just the eligible arms and in their order."""
-        self._scores, self._best, self.rows = scores, _greatest(scores), scores.shape[1]
-
-    def winner(self, row: int, among: Sequence[str]) -> str:
-        return among[int(self._scores[:, row].argmax())]
-
-    def wins_of(self, arm: str, among: Sequence[str]) -> int:
-        return int(np.count_nonzero(self._scores[among.index(arm)] == self._best))
-
-
-class Winners:
-    """Finds each row's best arm, for one list of arms. The first arm wins a tie."""
-
-    __slots__ = ("_winners", "rows")
-
-    def __init__(self, scores: NDArray[np.floating[Any]]) -> None:
-        """`scores` is arms by rows, for just the eligible arms and in their order."""
-        self._winners: Ints = scores.argmax(0)
-        self.rows = len(self._winners)
-
-    def winner(self, row: int, among: Sequence[str]) -> str:
-        return among[self._winners.item(row)]
-
-    def wins_of(self, arm: str, among: Sequence[str]) -> int:
-        return np.bincount(self._winners, None, len(among)).item(among.index(arm))
+def shares(
+    experiment: Experiment,
+    posterior: Posterior,
+    arms: Sequence[str],
+    segment: str,
+    rng: np.random.Generator,
+    now: int,
+    rows: int = 4096,
+) -> Floats:
+    """The chance that each of the distinct eligible `arms` fills the top slot, at its usual value and prediction;
+    0 for one that cannot be served."""
+    lineup = Lineup(experiment, now, arms)
+    if not lineup.arms:
+        return np.zeros(len(arms))
+    scores = posterior.scores(experiment, lineup.arms, segment, rows, rng)
+    factors = posterior.usual_factors(experiment, lineup.arms)
+    by_arm = dict(zip(lineup.arms, chances(lineup, posterior, scores, factors)[0].tolist(), strict=True))
+    return np.array([by_arm.get(arm, 0.0) for arm in arms])
 
 
-# The ways to all that one draw for the top slot needs: a row's winner, and how many rows an arm wins.
-Contest = Duels | TopScores | Winners
+def chances(
+    lineup: Lineup, posterior: Posterior, scores: Floats, values: Floats | float, slots: int = 1
+) -> Floats:
+    """Slots x the lineup's arms, for scores that are given as arms x rows."""
+    facts = _facts(lineup.experiment, lineup.arms)
+    facts[:, kernel.VALUE] = values
+    settings = _settings(lineup.experiment, posterior, 0)
+    return kernel.chances_of(_scaled(scores[:, None]), facts, settings, lineup.live_ids, slots).clip(0, 1)
+
+
+def _scaled(draws: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
+    """So that single precision serves for rewards of any size."""
+    first = draws[:, 0]
+    largest = max(first.max(initial=0), -first.min(initial=0), 1e-30)
+    return np.ascontiguousarray(draws * (1 / float(largest)), np.float32)
+
+
+def _facts(experiment: Experiment, arms: list[str]) -> Floats:
+    facts = np.zeros((len(arms), len(kernel.FACTS)))
+    values, min_shares, holdout = experiment.values, experiment.min_shares, experiment.holdout
+    facts[:, kernel.VALUE] = [values.get(arm, math.nan) for arm in arms] if values else math.nan
+    if min_shares:
+        facts[:, kernel.MIN_SHARE] = [min_shares.get(arm, 0.0) for arm in arms]
+    if holdout and holdout.share and holdout.arm in arms:
+        facts[arms.index(holdout.arm), kernel.IS_HOLDOUT] = 1
+    return facts
+
+
+def _settings(experiment: Experiment, posterior: Posterior, spares: int) -> Floats:
+    factors = posterior.factors
+    settings = np.append(np.zeros(kernel.POSITIONS), factors.positions)
+    settings[kernel.FLOOR] = even_share(experiment)
+    settings[kernel.HOLDOUT] = experiment.holdout.share if experiment.holdout else 0
+    settings[kernel.IS_STICKY], settings[kernel.SPARES] = bool(experiment.sticky), spares
+    settings[kernel.TRUST], settings[kernel.STANDARD] = factors.trust, factors.standard_prediction
+    settings[kernel.GAP_SCALE] = 1
+    return settings

@@ -9,6 +9,9 @@ from stream_bandit import limits
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
+Placement = Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | int
+Value = Annotated[float, Meta(ge=0, le=limits.REWARD_VALUE)]
+Prediction = Annotated[float, Meta(ge=0, le=1)]
 # RFC 3339, or epoch seconds, milliseconds, microseconds or nanoseconds.
 Timestamp = datetime | Annotated[float, Meta(ge=0, le=1e20)]
 
@@ -23,6 +26,10 @@ class Impression(Struct, gc=False, omit_defaults=True):
     position: Annotated[int, Meta(ge=0, le=limits.POSITIONS)] | None = None
     holdout: bool | None = None
     eligible_digest: Annotated[str, Meta(max_length=32)] | None = None
+    placement: Placement | None = None
+    value: Value | None = None
+    prediction: Prediction | None = None
+    repeat: bool | None = False
 
 
 class Click(Struct, gc=False, omit_defaults=True):

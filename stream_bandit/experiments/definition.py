@@ -107,6 +107,11 @@ class Experiment(Definition):
         return {arm.name: arm.min_share for arm in self.arms if arm.min_share}
 
     @cached_property
+    def values(self) -> dict[str, float]:
+        """Of the arms that have one."""
+        return {arm.name: arm.value for arm in self.arms if arm.value is not None}
+
+    @cached_property
     def largest_payload(self) -> int:
         return max((len(to_json(arm.payload)) for arm in self.arms), default=0)
 

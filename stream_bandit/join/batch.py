@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 from stream_bandit.arrays import Bools
 from stream_bandit.errors import BanditError
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
-from stream_bandit.join.rows import DTYPES, Rows
+from stream_bandit.join.rows import DTYPES, WORDS, Rows, no_words
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"\xb5SB"
 # Under the 1 MB that brokers accept by default.
 MAX_BYTES = 950_000
@@ -84,6 +85,8 @@ class _Encoded(msgspec.Struct, array_like=True):
     labels: list[bytes]
     columns: list[memoryview]
     context_width: int
+    # Format 1 ends before this.
+    words: memoryview = memoryview(b"")
 
 
 _encoder = msgspec.msgpack.Encoder()
@@ -94,7 +97,9 @@ _PREFIX = _MAGIC + bytes([FORMAT])
 
 def encode(batch: Batch) -> Iterator[bytes]:
     """One message, or several in order if one would be too large."""
-    arrays = *batch.rows, batch.span, batch.counted, batch.contexts.place, batch.contexts.values.ravel()
+    columns = batch.rows[:-1]
+    contexts = batch.contexts.place, batch.contexts.values.ravel()
+    arrays: list[Any] = [*columns, batch.span, batch.counted, *contexts, batch.rows.words.ravel()]
     # Encoding shows the size for certain, but a batch whose arrays alone are too large is spared that.
     message = _message(batch, arrays) if sum(array.nbytes for array in arrays) <= MAX_BYTES else None
     if message and len(message) <= MAX_BYTES:
@@ -107,20 +112,23 @@ def encode(batch: Batch) -> Iterator[bytes]:
 
 
 def _message(batch: Batch, arrays: Iterable[np.ndarray]) -> bytes:
-    columns = [array.data for array in arrays]
-    return _PREFIX + _encoder.encode(_Encoded(batch.header, batch.labels, columns, batch.contexts.width))
+    *columns, words = (array.data for array in arrays)
+    return _PREFIX + _encoder.encode(
+        _Encoded(batch.header, batch.labels, columns, batch.contexts.width, words)
+    )
 
 
 def decode(message: bytes | None) -> Batch | None:
     """None for a message that something else wrote. Raises BanditError for a batch of a later format."""
     if not message or not message.startswith(_MAGIC) or len(message) < len(_PREFIX):
         return None
-    if (found := message[len(_MAGIC)]) != FORMAT:
+    if (found := message[len(_MAGIC)]) > FORMAT:
         raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
     *columns, span, counted, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES)
     contexts = Contexts(place, values.reshape(len(place), encoded.context_width))
-    return Batch(encoded.header, encoded.labels, Rows._make(columns), span, counted, contexts)
+    words = np.frombuffer(encoded.words, "<u8").reshape(-1, WORDS) if encoded.words else no_words(len(span))
+    return Batch(encoded.header, encoded.labels, Rows._make([*columns, words]), span, counted, contexts)
 
 
 def _halve(batch: Batch) -> tuple[Batch, Batch] | None:

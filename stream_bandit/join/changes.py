@@ -6,13 +6,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, run_starts
+from stream_bandit.arrays import Floats, Ints, run_starts, stack
 from stream_bandit.counts import columns
+from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.join.context_changes import Contextual, to_context_counts
 from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.labels import REWARD_NAMES, Labels
-from stream_bandit.join.rows import Rows
+from stream_bandit.join.rows import Rows, as_details
 from stream_bandit.join.rules import Credits, Resolution, Tally
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
@@ -26,6 +27,7 @@ class Shown(NamedTuple):
     time: Ints
     propensity: Floats
     sign: Floats
+    words: np.ndarray
 
 
 class Change(NamedTuple):
@@ -46,7 +48,8 @@ def change_of(
     def shown(indexes: Ints) -> Shown:
         time, arrival = rows.time[indexes], rows.arrival[indexes]
         time = np.where(time > arrival + _MOST_SKEW, arrival, np.maximum(time, 0))
-        return Shown(rows.label[indexes], time, rows.number[indexes], np.full(len(indexes), sign))
+        signs, words = np.full(len(indexes), sign), rows.words.take(indexes, 0)
+        return Shown(rows.label[indexes], time, rows.number[indexes], signs, words)
 
     credits = resolution.credits
     impressions = (resolution.tally == Tally.impressions).nonzero()[0]
@@ -55,7 +58,7 @@ def change_of(
         rewards = np.zeros(rows.size)
         if credits is not None:
             rewards[credits.impression] = credits.reward
-        label, time, _, signs = shown(these)
+        label, time, _, signs, _ = shown(these)
         values = contexts.find(rows.serial[these])
         contextual = Contextual(
             label, rows.key[these], time, rows.arrival[these], rewards[these], signs, values
@@ -69,12 +72,20 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
     if not changes:
         return {}
     shown = _concatenate([change.shown for change in changes])
-    parts = [_sum(shown, columns.of_impressions(shown.time, shown.propensity), labels)]
+    values = columns.of_impressions(shown.time, shown.propensity)
+    if shown.words.size:
+        values |= columns.of_requests(
+            as_details(shown.words), labels.is_valued[shown.label], shown.propensity
+        )
+    parts = [_sum(shown, values, labels)]
     outcomes: list[Counts] = []
+    pairs: dict[str, Pairs] = {}
     if any(change.credits is not None for change in changes):
         clicked = _concatenate([change.clicked for change in changes if change.clicked is not None])
         credits = _concatenate([change.credits for change in changes if change.credits is not None])
-        parts += _sum_rewards(clicked, credits, labels)
+        values = _reward_columns(clicked, credits, labels)
+        parts.append(_sum(clicked, values, labels))
+        pairs = dict(_pairs_by_generation(clicked, values, labels))
         outcomes += _sum_outcomes(clicked, credits, labels)
     by_generation: dict[str, Counts] = {}
     # Outcome columns are named by users, so they are kept from the experiments that do not have them.
@@ -82,6 +93,8 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
         for generation, counts in _part(whole, labels):
             if by_generation.setdefault(generation, counts) is not counts:
                 by_generation[generation].add(counts)
+    for generation, own in pairs.items():
+        by_generation.setdefault(generation, Counts()).pairs = own
     contextual = [change.contextual for change in changes if change.contextual]
     for generation, contexts in to_context_counts(contextual, labels):
         by_generation.setdefault(generation, Counts()).contexts = contexts
@@ -94,15 +107,37 @@ def _sum(shown: Shown, values: dict[str, Floats], labels: Labels) -> Counts:
     return Counts.of((), labels.cell[shown.label], shown.time, signed)
 
 
-def _sum_rewards(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[Counts]:
+def _reward_columns(clicked: Shown, credits: Credits, labels: Labels) -> dict[str, Floats]:
     values = columns.of_clicked(credits.delay, credits.reward, clicked.propensity)
+    if clicked.words.size:
+        details, has_value = as_details(clicked.words), labels.is_valued[clicked.label]
+        values |= columns.of_clicked_requests(details, has_value, credits.reward, clicked.propensity)
     values[columns.MISFITS] = credits.misfits
     reward = labels.reward[clicked.label]
     for number in np.bincount(reward).nonzero()[0].tolist():
         these = reward == number
         for name, column in REWARDS[REWARD_NAMES[number]].statistics(credits.reward[these]).items():
             values.setdefault(name, np.zeros(len(reward)))[these] = column
-    yield _sum(clicked, values, labels)
+    return values
+
+
+def _pairs_by_generation(
+    clicked: Shown, values: dict[str, Floats], labels: Labels
+) -> Iterator[tuple[str, Pairs]]:
+    if not clicked.words.size:
+        return
+    details, label = as_details(clicked.words), clicked.label
+    events = np.zeros(len(label))
+    for number in np.unique(labels.reward[label]).tolist():
+        events += values[REWARDS[REWARD_NAMES[number]].events] * (labels.reward[label] == number)
+    worth = values[columns.REWARD] * columns.values_of(details, labels.is_valued[label])
+    arm, segment = labels.arm_key[label], labels.segment_key[label]
+    pairs = Pairs.of(arm, segment, clicked.time, details, events, worth, clicked.sign)
+    owner = np.where(
+        (details["rival"] != 0) & (details["rival"] != arm), labels.generation_of_cell[labels.cell[label]], -1
+    )
+    for number in np.unique(owner[owner >= 0]).tolist():
+        yield labels.generations[number], pairs.take(owner == number)
 
 
 def _sum_outcomes(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[Counts]:
@@ -147,4 +182,5 @@ def _part(whole: Counts, labels: Labels) -> Iterator[tuple[str, Counts]]:
 
 
 def _concatenate(parts: list[_Columns]) -> _Columns:
-    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+    columns = zip(*parts, strict=True)
+    return type(parts[0])(*(np.concatenate(one) if one[0].ndim == 1 else stack(one) for one in columns))

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, run_starts
+from stream_bandit.arrays import Floats, Ints, run_starts, stack
 from stream_bandit.counts.contexts import SETTLED, ContextCounts, Products, Sample, bucket_width
 from stream_bandit.counts.terms import Design
-from stream_bandit.join.contexts import stack
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.rows import Keys
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, isin_sorted
+from stream_bandit.arrays import Floats, Ints, isin_sorted, stack
 
 _CHUNK_ROWS = 1_024
 
@@ -46,18 +46,6 @@ class Contexts(NamedTuple):
 
 
 NO_CONTEXTS = Contexts(np.empty(0, np.int64), np.empty((0, 0)))
-
-
-def stack(parts: Sequence[Floats]) -> Floats:
-    if len(parts) == 1:
-        return parts[0]
-    width = max(part.shape[1] for part in parts)
-    return np.vstack(
-        [
-            part if part.shape[1] == width else np.pad(part, [(0, 0), (0, width - part.shape[1])])
-            for part in parts
-        ]
-    )
 
 
 class HeldContexts:

@@ -5,7 +5,7 @@ import numpy as np
 from stream_bandit.arrays import expand_ranges, run_starts
 from stream_bandit.join.key_filter import KeyFilter
 from stream_bandit.join.labels import Labels
-from stream_bandit.join.rows import NO_ROWS, ROW_BYTES, Keys, Rows, concatenate
+from stream_bandit.join.rows import NO_ROWS, Keys, Rows, concatenate
 
 _REMOVED = -1
 _MERGE_WIDTH = 4
@@ -36,7 +36,7 @@ class HeldRows:
 
     @property
     def nbytes(self) -> int:
-        return sum(run.rows.size for run in self._runs) * ROW_BYTES + self._filter.words.nbytes
+        return sum(run.rows.nbytes for run in self._runs) + self._filter.words.nbytes
 
     def insert(self, rows: Rows) -> None:
         """Takes over the arrays. They are sorted by key, and none of their keys is held."""

@@ -7,8 +7,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bandit.counts.details import arm_key
+from stream_bandit.counts.pairs import segment_key
 from stream_bandit.counts.table import Cell
 from stream_bandit.counts.terms import FeatureShape
+from stream_bandit.events import digest
+from stream_bandit.experiments.definition import Experiment
 from stream_bandit.rewards import REWARDS
 
 REWARD_NAMES = list(REWARDS)
@@ -41,6 +45,22 @@ class Label(msgspec.Struct, array_like=True, omit_defaults=True):
         return msgspec.msgpack.encode(self)
 
 
+def cell_of(
+    experiment: Experiment, arm: str, placement: str, position: int, holdout: bool, flags: int
+) -> Cell:
+    """`flags` are those of the impression's digest."""
+    return Cell(
+        arm,
+        placement=placement,
+        position=position,
+        holdout=holdout or bool(flags & digest.IN_HOLDOUT),
+        decided=bool(flags & digest.DECIDED),
+        holdout_eligible=bool(flags & digest.HOLDOUT_ELIGIBLE),
+        kept=bool(flags & digest.KEPT),
+        valued=bool(flags & digest.HAS_VALUES or experiment.values),
+    )
+
+
 _decoder = msgspec.msgpack.Decoder(Label)
 
 
@@ -57,7 +77,7 @@ class Labels:
         self._generation_numbers: dict[str, int] = {}
         self._cell_numbers: dict[tuple[str, Cell], int] = {}
         self.generation_of_cell = np.empty(0, np.int64)
-        self._fields = np.empty((7, 0), np.int64)
+        self._fields = np.empty((10, 0), np.int64)
         self._unpack_fields()
 
     def number(self, encoded: Sequence[bytes]) -> NDArray[np.int32]:
@@ -85,11 +105,17 @@ class Labels:
                     generations.append(generation)
             reward, position = REWARD_NAMES.index(label.reward), label.cell.position if label.cell else 0
             is_contextual = label.features is not None
-            fields.append((label.kind, label.lifetime, label.window, reward, cell, position, is_contextual))
+            arm, segment, is_valued = 0, 0, False
+            if label.cell is not None:
+                arm, segment = arm_key(label.cell.arm), segment_key(label.cell.segment)
+                is_valued = bool(label.cell.valued)
+            rules = label.kind, label.lifetime, label.window, reward
+            fields.append((*rules, cell, position, arm, segment, is_valued, is_contextual))
         self.generation_of_cell = np.append(self.generation_of_cell, np.array(generations, np.int64))
         self._fields = np.hstack([self._fields, np.array(fields, np.int64).T])
         self._unpack_fields()
 
     def _unpack_fields(self) -> None:
-        self.kind, self.lifetime, self.window, self.reward, self.cell, self.position = self._fields[:-1]
-        self.is_contextual = self._fields[-1].astype(np.bool_)
+        self.kind, self.lifetime, self.window, self.reward = self._fields[:4]
+        self.cell, self.position, self.arm_key, self.segment_key = self._fields[4:8]
+        self.is_valued, self.is_contextual = self._fields[8:].astype(np.bool_)

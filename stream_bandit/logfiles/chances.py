@@ -8,7 +8,7 @@ import polars as pl
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
-from stream_bandit.decisions.shares import shares
+from stream_bandit.decisions.table import shares
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.logfiles.cleaning import CONTEXT
 from stream_bandit.logfiles.periods import Periods

@@ -1,6 +1,6 @@
 """What is believed about some arms' reward per impression, in one segment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,36 +31,37 @@ def sampled_estimates(mean: Floats, draw: Callable[[int, np.random.Generator], F
     return Estimates.around(mean, *np.quantile(draws, [0.025, 0.975], 0))
 
 
-def arm_values(experiment: Experiment, arms: Sequence[str]) -> Floats:
-    listed = map(experiment.arms_by_name.get, arms)
-    return np.array([1.0 if arm is None or arm.value is None else arm.value for arm in listed])
-
-
 class Belief:
-    """The reward is a rate of events (alpha, beta), times their mean size, times the arm's value."""
+    """The reward is a rate of events (alpha, beta), times their mean size. Draws are rows x arms.
 
-    def __init__(self, experiment: Experiment, parameters: Floats, values: Floats) -> None:
+    `exposures` are those of all arms in the segment, so that an arm's scores do not depend on which others are
+    asked about."""
+
+    def __init__(self, experiment: Experiment, parameters: Floats, exposures: Floats) -> None:
         self.experiment = experiment
         self.reward: Reward = REWARDS[experiment.reward]
         self.alpha, self.beta, self.sizes = parameters[:, 0], parameters[:, 1], parameters[:, 2:]
-        self.values = values
+        self.exposures = exposures
 
-    def mean_worth(self) -> Floats:
-        """What one event is worth."""
-        return self.reward.mean_size(self.experiment.outcomes, self.sizes) * self.values
+    def mean_rate(self) -> Floats:
+        return self.reward.rate.mean(self.alpha, self.beta)
 
-    def draw_worth(self, rows: int, rng: np.random.Generator) -> Floats:
-        return self.reward.draw_size(self.experiment.outcomes, self.sizes, rows, rng) * self.values
+    def mean_size(self) -> Floats:
+        return self.reward.mean_size(self.experiment.outcomes, self.sizes)
+
+    def draw_size(self, rows: int, rng: np.random.Generator) -> Floats:
+        return self.reward.draw_size(self.experiment.outcomes, self.sizes, rows, rng)
 
     def mean(self) -> Floats:
-        return self.reward.rate.mean(self.alpha, self.beta) * self.mean_worth()
+        return self.mean_rate() * self.mean_size()
 
     def draw(self, rows: int, rng: np.random.Generator) -> Floats:
-        return self.reward.rate.draw(self.alpha, self.beta, rows, rng) * self.draw_worth(rows, rng)
+        return self.reward.rate.draw(self.alpha, self.beta, rows, rng) * self.draw_size(rows, rng)
 
     def estimates(self) -> Estimates:
         if self.sizes.shape[1]:
             return sampled_estimates(self.mean(), self.draw)
         quantile = self.reward.rate.quantile
-        low, high = (quantile(self.alpha, self.beta, share) * self.values for share in (0.025, 0.975))
-        return Estimates.around(self.mean(), low, high)
+        return Estimates.around(
+            self.mean(), *(quantile(self.alpha, self.beta, share) for share in (0.025, 0.975))
+        )

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from stream_bandit.counts.columns import IMPRESSIONS
+from stream_bandit.arrays import Floats, ratio
+from stream_bandit.counts.columns import IMPRESSIONS, PREDICTED, PREDICTIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.contextual.fitting import fit_weights
+from stream_bandit.models.factors import Factors
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
@@ -22,9 +24,11 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     if not has_impressions(counts):
         return replace(Posterior.empty(), fitted_at=now)
     if experiment.policy == "thompson":
-        posterior = learn(experiment, counts, now)
+        posterior, request_levels = learn(experiment, counts, now)
         if experiment.is_contextual and counts.contexts:
-            return replace(posterior, weights=fit_weights(experiment, counts, counts.contexts, now))
+            return replace(
+                posterior, weights=fit_weights(experiment, counts, counts.contexts, request_levels, now)
+            )
         return posterior
     return replace(_add(experiment, Posterior.empty(), counts), fitted_at=now)
 
@@ -32,8 +36,8 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
 def advance(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:
     """A plain conjugate step, which keeps a posterior fresh between fits.
 
-    It equals `fit` for the textbook policies, unless they have a half-life. For `thompson` it makes none of
-    fit's corrections, and so learns from the top position only."""
+    It equals `fit` for the textbook policies, unless they have a half-life. For `thompson` it fits none of
+    the corrections afresh, and learns from the top position only."""
     if experiment.frozen:
         return posterior
     if experiment.excluded:
@@ -47,6 +51,7 @@ def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posteri
         return posterior
     columns = reward.size_columns(experiment.outcomes)
     sums = np.array([delta.total(column) for column in (reward.events, IMPRESSIONS, *columns)]).T
+    sums[:, 1] *= _request_levels(posterior.factors, delta)
     sums[:, 1] = reward.rate.beta_of(sums[:, 0], sums[:, 1])
     if corrected and (lower := [index for index, cell in enumerate(cells) if cell.position]):
         sums[lower] = 0
@@ -64,3 +69,13 @@ def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posteri
     # A click takes back its impression's failure, which a fit may have discounted already.
     parameters[:, 1] = np.maximum(parameters[:, 1], np.minimum(before[:, 1], before[-1, 1]))
     return replace(posterior, layout=layout, parameters=parameters, size_columns=columns)
+
+
+def _request_levels(factors: Factors, delta: Counts) -> Floats:
+    """By cell, the mean factor of its impressions' placement and predictions."""
+    levels = np.array([factors.placements.get(cell.placement, 1.0) for cell in delta.cells])
+    if factors.standard_prediction:
+        typical, own = (ratio(delta.total(PREDICTIONS[end]), delta.total(PREDICTED)) for end in (0, -1))
+        predicted = typical ** (1 - factors.trust) * own**factors.trust
+        levels *= np.where(own > 0, predicted / factors.standard_prediction, 1)
+    return levels

@@ -1,33 +1,51 @@
 """The default policy's posterior: the steps that docs/maths.md describes, in order."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints
+from stream_bandit.arrays import Floats, Ints, ratio, sum_by
+from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models import delay
 from stream_bandit.models.drift import current_rates
-from stream_bandit.models.observations import delay_histogram, numbered, observe, sum_by, table_of
+from stream_bandit.models.factors import Factors
+from stream_bandit.models.observations import delay_histogram, numbered, observe, table_of
 from stream_bandit.models.periods import outages, period_levels
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
+from stream_bandit.models.predictions import Predicted, adjust
 from stream_bandit.models.priors import RatePrior, learn_prior, standing
+from stream_bandit.models.rivals import Pooled, with_rivals
 from stream_bandit.models.segments import SegmentEffects, fit_segments
-from stream_bandit.models.surroundings import fit_levels
+from stream_bandit.models.surroundings import Levels, fit_levels
 from stream_bandit.rewards import REWARDS
+from stream_bandit.times import HOUR
 
 # In a segment, the sizes of an arm's events elsewhere count as at most this many events.
 _BORROWED_SIZES = 50
 
 
-def learn(experiment: Experiment, counts: Counts, now: int) -> Posterior:
+class Learned(NamedTuple):
+    """`request_levels` has each arm's mean factor from its impressions' placements and predictions."""
+
+    posterior: Posterior
+    request_levels: dict[str, float]
+
+
+def learn(experiment: Experiment, counts: Counts, now: int) -> Learned:
     """`counts` are already weighed, and hold at least one impression."""
     study = _Study(experiment, counts, now)
-    study.allow_for_surroundings()
-    if experiment.segment_by:
-        return study.by_segment()
-    alpha, beta = study.arm_rates()
-    rows = np.arange(len(study.arms))
-    return study.posterior(Layout([WHOLE], study.arms, 0 * rows, rows), alpha, beta, study.arm_sizes())
+    before = study.exposure_table.sum(1)
+    study.allow_for_predictions()
+    study.allow_for_placements()
+    request_levels = (study.exposure_table.sum(1) + 1e-9) / (before + 1e-9)
+    study.allow_for_positions()
+    study.note_bids()
+    posterior = study.by_segment() if experiment.segment_by else study.as_a_whole()
+    if counts.pairs and not experiment.is_contextual:
+        posterior = with_rivals(experiment, posterior, counts.pairs, study.pooled)
+    return Learned(posterior, dict(zip(study.arms, request_levels.tolist(), strict=True)))
 
 
 class _Study:
@@ -38,7 +56,10 @@ class _Study:
         self.reward = REWARDS[experiment.reward]
         self.rate = self.reward.rate
         self.arms, self.arm_of_cell = numbered([cell.arm for cell in counts.cells])
-        buckets, self.cell, self.bucket, impressions, events = observe(counts, self.reward.events)
+        self.entries = observe(counts)
+        buckets, self.cell, self.bucket, impressions = self.entries
+        events = self.entries.of(counts, self.reward.events)
+        self.factors, self.clumping = Factors(), self.reward.clumping(counts)
         self.arm = self.arm_of_cell[self.cell]
         self.times = np.minimum(buckets.time, now)
         self.added_variance = np.zeros(len(self.arms))
@@ -48,8 +69,10 @@ class _Study:
         arrived, weight = delay.arrived(histogram, shown, buckets, now, experiment.window)
         # An impression that has been clicked is fully seen, however young.
         exposure = np.maximum(impressions * arrived[self.arm, self.bucket], events / self.rate.ceiling)
+        self.arrived = exposure / impressions
+        self.arrived_by_arm = ratio((shown * arrived).sum(1), shown.sum(1)).clip(1e-3, 1)
         if experiment.prior is None:
-            weight = weight * standing(shown.sum(1))[:, None] / self.reward.clumping(counts)
+            weight = weight * standing(shown.sum(1))[:, None] / self.clumping
         weight = weight[self.arm, self.bucket]
         self.events, self.exposure = events * weight, np.maximum(exposure, 1e-9 * impressions) * weight
         self.events_table = self._by_bucket(self.events)
@@ -57,28 +80,61 @@ class _Study:
         self.exposure[silent[self.bucket]] = 0
         self._fit_periods_and_prior()
 
-    def allow_for_surroundings(self) -> None:
+    def allow_for_predictions(self) -> None:
+        counts, entries = self.counts, self.entries
+        if not (count := entries.of(counts, columns.PREDICTED)).any():
+            return
+        sums = np.array([entries.of(counts, column) for column in columns.PREDICTIONS])
+        decided = np.array([cell.decided for cell in counts.cells])[self.cell]
+        predicted = Predicted(self.arm, entries.impressions, count, sums, decided)
+        clicks, edges = entries.of(counts, columns.CLICKS), float(counts.total(columns.CLICKED_EDGE).sum())
+        found = adjust(predicted, self.arrived, clicks, edges, len(self.arms))
+        self.factors.trust, self.factors.standard_prediction = found.trust, found.standard
+        self.factors.edges = dict(zip(self.arms, found.edges.tolist(), strict=True))
+        self.exposure *= found.factors
+        self._fit_periods_and_prior()
+
+    def allow_for_placements(self) -> None:
+        """They add no variance: arms that never meet need not be told apart."""
+        names, placement = numbered([cell.placement for cell in self.counts.cells])
+        if len(names) > 1:
+            levels = self._allow_for(placement, len(names), standard=None).levels
+            self.factors.placements = dict(zip(names, levels.tolist(), strict=True))
+
+    def allow_for_positions(self) -> None:
         positions, position = numbered([cell.position for cell in self.counts.cells])
-        placements, placement = numbered([cell.placement for cell in self.counts.cells])
-        for place, places in (placement, len(placements)), (position, len(positions)):
-            if places == 1:
-                continue
-            entry, shape = place[self.cell], (len(self.arms), places)
-            exposure = table_of(self.arm, entry, self.exposure * self.levels[self.bucket], shape)
-            levels, variance = fit_levels(table_of(self.arm, entry, self.events, shape), exposure, self.prior)
-            if place is position:
-                # Placements add no variance: arms that never meet need not be told apart.
-                self.added_variance = variance
-            standard = levels[0] if place is position else np.average(levels, weights=exposure.sum(0))
-            self.exposure *= (levels / standard)[entry]
-            self._fit_periods_and_prior()
+        if len(positions) > 1:
+            levels, self.added_variance = self._allow_for(position, len(positions), standard=0)
+            self.factors.positions = tuple(np.interp(range(positions[-1] + 1), positions, levels).tolist())
+
+    def note_bids(self) -> None:
+        """Each arm's mean value in its latest hour of impressions that had one."""
+        valued = np.array([bool(cell.valued) for cell in self.counts.cells])[self.cell]
+        if valued.any():
+            shown = self._by_bucket(self.entries.impressions * valued)
+            latest = ((shown > 0) * self.times).max(1, keepdims=True)
+            is_recent = self.times >= latest - HOUR
+            bids = self._by_bucket(self.entries.of(self.counts, columns.BID))
+            means = ratio((bids * is_recent).sum(1), (shown * is_recent).sum(1)).tolist()
+            self.factors.bids = {arm: mean for arm, mean in zip(self.arms, means, strict=True) if mean}
 
     def arm_rates(self) -> tuple[Floats, Floats]:
-        tables = self.events_table, self.exposure_table
+        events, exposure = self.events_table, self.exposure_table
         arms_move = self.experiment.half_life is None
-        alpha, beta = current_rates(self.rate, *tables, self.levels, self.times, self.prior, arms_move)
+        alpha, beta = current_rates(
+            self.rate, events, exposure, self.levels, self.times, self.prior, arms_move
+        )
+        shown, strength = exposure @ self.levels, self.rate.exposure_of(*np.array(self.prior))
+        lifetime = (events.sum(1) + self.prior.alpha) / (shown + strength)
+        self.pooled = Pooled(
+            lifetime / self.rate.mean(alpha, beta), self.arrived_by_arm, shown + 1e-9, self.clumping
+        )
         loosening = 1 + self.added_variance / self.rate.natural_variance(alpha, beta)
         return alpha / loosening, beta / loosening
+
+    def as_a_whole(self) -> Posterior:
+        rows = np.arange(len(self.arms))
+        return self.posterior(Layout([WHOLE], self.arms, 0 * rows, rows), *self.arm_rates(), self.arm_sizes())
 
     def arm_sizes(self) -> Floats:
         """For each arm, and last for the prior."""
@@ -123,8 +179,20 @@ class _Study:
         parameters = np.empty((len(sizes), 2 + sizes.shape[1]))
         parameters[:-1, 0], parameters[:-1, 1], parameters[-1, :2] = alpha, beta, self.prior
         parameters[:, 2:] = sizes
-        columns = self.reward.size_columns(self.experiment.outcomes)
-        return Posterior(layout, parameters, columns, self.now, levels or {}, segment_variance)
+        names = self.reward.size_columns(self.experiment.outcomes)
+        return Posterior(
+            layout, parameters, names, self.now, levels or {}, segment_variance, None, self.factors
+        )
+
+    def _allow_for(self, place: Ints, places: int, standard: int | None) -> Levels:
+        """`place` is by cell. Levels are relative to the `standard` place's, or else to their mean."""
+        entry, shape = place[self.cell], (len(self.arms), places)
+        exposure = table_of(self.arm, entry, self.exposure * self.levels[self.bucket], shape)
+        levels, variance = fit_levels(table_of(self.arm, entry, self.events, shape), exposure, self.prior)
+        levels /= np.average(levels, weights=exposure.sum(0) + 1e-9) if standard is None else levels[standard]
+        self.exposure *= levels[entry]
+        self._fit_periods_and_prior()
+        return Levels(levels, variance)
 
     def _segment_rates(
         self, effects: SegmentEffects, segment: Ints, arm: Ints, events: Floats, portion: Floats
@@ -157,6 +225,6 @@ class _Study:
         return table_of(self.arm, self.bucket, values, (len(self.arms), len(self.times)))
 
     def _size_sums(self, row_of_cell: Ints, rows: int) -> Floats:
-        columns = self.reward.size_columns(self.experiment.outcomes)
-        sums = [sum_by(row_of_cell, self.counts.total(column), rows) for column in columns]
-        return np.reshape(sums, (len(columns), rows)).T
+        names = self.reward.size_columns(self.experiment.outcomes)
+        sums = [sum_by(row_of_cell, self.counts.total(name), rows) for name in names]
+        return np.reshape(sums, (len(names), rows)).T

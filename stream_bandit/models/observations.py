@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stream_bandit.arrays import Bools, Floats, Ints, run_starts
+from stream_bandit.arrays import Bools, Floats, Ints, run_starts, sum_by
 from stream_bandit.counts.buckets import FINEST
 from stream_bandit.counts.columns import DELAYS, IMPRESSIONS, TIME_OF_DAY
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
@@ -32,7 +32,14 @@ class Observations(NamedTuple):
     cell: Ints
     bucket: Ints
     impressions: Floats
-    events: Floats
+
+    def of(self, counts: Counts, column: str) -> Floats:
+        """Another of the counts' columns, by entry."""
+        found, width = counts.column(column), len(self.buckets.start)
+        places = (self.cell * width + self.bucket).searchsorted(
+            found.cell * width + self.buckets.start.searchsorted(found.start)
+        )
+        return sum_by(np.minimum(places, len(self.cell) - 1), np.maximum(found.value, 0), len(self.cell))
 
 
 def has_impressions(counts: Counts) -> bool:
@@ -43,28 +50,22 @@ def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
     """Without the excluded periods, and faded by `half_life` if there is one."""
     if not (experiment.excluded or experiment.half_life) or not has_impressions(counts):
         return counts
-    buckets = _buckets_of(counts)[0]
+    buckets = observe(counts).buckets
     weights = np.where(_excluded(experiment, buckets), 0.0, 1.0)
+    faded = counts.copy()
+    if faded.pairs:
+        faded.pairs = faded.pairs.outside((period.start, period.end) for period in experiment.excluded)
     if experiment.half_life and weights.any():
         # Age counts from the newest impressions, so that a pause or an old backfill erases nothing.
         newest = min(buckets.time[weights > 0].max(), now)
         weights *= np.exp2(np.minimum(buckets.time - newest, 0) / experiment.half_life)
+        if pairs := faded.pairs:
+            fading = np.exp2(np.minimum((pairs.start + pairs.end) / 2 - newest, 0) / experiment.half_life)
+            faded.pairs = pairs._replace(sums=pairs.sums * fading[:, None])
     weights = weights.take(buckets.start.searchsorted(unpack_keys(counts.keys)[2]), mode="clip")
     kept = weights > _NEGLIGIBLE_WEIGHT
-    faded = counts.copy()
     faded.keys, faded.values = counts.keys[kept], (counts.values * weights)[kept]
     return faded
-
-
-def observe(counts: Counts, events_column: str) -> Observations:
-    buckets, cell, bucket, impressions = _buckets_of(counts)
-    found = counts.column(events_column)
-    width = len(buckets.start)
-    places = (cell * width + bucket).searchsorted(
-        found.cell * width + buckets.start.searchsorted(found.start)
-    )
-    events = sum_by(np.minimum(places, len(cell) - 1), np.maximum(found.value, 0), len(cell))
-    return Observations(buckets, cell, bucket, impressions, events)
 
 
 def delay_histogram(counts: Counts, arm_of_cell: Ints, arms: int) -> Floats:
@@ -85,15 +86,11 @@ def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
     return distinct, np.fromiter(map(indexes.__getitem__, labels), np.int64, len(labels))
 
 
-def sum_by(index: Ints, values: Floats, size: int) -> Floats:
-    return np.bincount(index, values, size).astype(np.float64, copy=False)
-
-
 def table_of(row: Ints, column: Ints, values: Floats, shape: tuple[int, int]) -> Floats:
     return sum_by(row * shape[1] + column, values, shape[0] * shape[1]).reshape(shape)
 
 
-def _buckets_of(counts: Counts) -> tuple[Buckets, Ints, Ints, Floats]:
+def observe(counts: Counts) -> Observations:
     cell, start, impressions = counts.column(IMPRESSIONS)
     # Join takes an impression back when an earlier copy of it turns up, which can leave a sum of 0.
     if not (present := impressions > 0).all():
@@ -105,7 +102,8 @@ def _buckets_of(counts: Counts) -> tuple[Buckets, Ints, Ints, Floats]:
     time_of_day = sum_by(starts.searchsorted(times.start), times.value, len(starts))[: len(starts)]
     time = starts - starts % DAY + time_of_day / sum_by(bucket, impressions, len(starts))
     # Partitions fold at slightly different moments, so one bucket's mean may pass the next one's.
-    return Buckets(starts, np.maximum.accumulate(np.maximum(time, starts))), cell, bucket, impressions
+    buckets = Buckets(starts, np.maximum.accumulate(np.maximum(time, starts)))
+    return Observations(buckets, cell, bucket, impressions)
 
 
 def _excluded(experiment: Experiment, buckets: Buckets) -> Bools:

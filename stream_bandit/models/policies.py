@@ -1,10 +1,13 @@
-"""Each policy turns a belief into rows x arms of scores. A decision ranks arms by one row, highest first."""
+"""Each policy turns a belief into arms x rows of scores, on the scale of the reward. A decision multiplies a row by
+the request's values and predictions, and ranks the arms by that."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from stream_bandit.arrays import Floats
+from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.belief import Belief
 
 # The default policy draws from a narrower distribution than the posterior, set a little above its centre; both
@@ -16,67 +19,63 @@ _OPTIMISM = 0.4
 _WIDEST_DEVIATION = 1.2
 
 
+def even_share(experiment: Experiment) -> float:
+    """The share of traffic that is spread evenly over the eligible arms, whatever their scores and values."""
+    by_policy = {"uniform": 1.0, "epsilon-greedy": experiment.epsilon}.get(experiment.policy, 0.0)
+    return 1 - (1 - by_policy) * (1 - experiment.floor) if by_policy else experiment.floor
+
+
 def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     if belief.experiment.temperature is not None:
         return _textbook(belief, rows, rng)
     rate, alpha, beta = belief.reward.rate, belief.alpha, belief.beta
     deviation = np.minimum(np.sqrt(rate.natural_variance(alpha, beta)), _WIDEST_DEVIATION)
-    natural = rng.standard_normal((rows, len(alpha)))
-    natural *= _TEMPERATURE * deviation
-    natural += np.log(alpha / beta) + _OPTIMISM * deviation
-    if not belief.sizes.size and belief.values.min() == belief.values.max() > 0:
-        return natural
+    natural: Any = rng.standard_normal((len(alpha), rows), np.float32)
+    natural *= (_TEMPERATURE * deviation).astype(np.float32)[:, None]
+    natural += (np.log(alpha / beta) + _OPTIMISM * deviation).astype(np.float32)[:, None]
+    rates = rate.from_natural(natural)
     # Sizes are drawn at full width, since their tails may not have shown yet.
-    return untied(rate.from_natural(natural) * belief.draw_worth(rows, rng), rng)
+    return untied(rates * belief.draw_size(rows, rng).T, rng) if belief.sizes.size else rates
 
 
 def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     scores = belief.draw(rows, rng)
     if (temperature := belief.experiment.temperature) is not None:
         scores = temperature * scores + (1 - temperature) * belief.mean()
-    # Draws tie only at the ends: an arm worth nothing, or a parameter so small that they round to 0 or 1.
-    if min(belief.alpha.min(), belief.beta.min()) < 0.5 or not belief.mean_worth().all():
-        return untied(scores, rng)
-    return scores
-
-
-def untied(scores: Floats, rng: np.random.Generator) -> Floats:
-    return scores + (np.abs(scores) * 1e-7 + 1e-300) * rng.random(scores.shape)
+    return untied(scores.T, rng)
 
 
 def _ucb(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     """The bound of Chapelle and Li, which unlike UCB1's narrows with the rate, as rare clicks need."""
-    rate = belief.reward.rate.mean(belief.alpha, belief.beta)
-    impressions = belief.alpha / rate
-    width = np.log1p(impressions.sum()) / impressions
-    return _ranked((rate + np.sqrt(rate * width) + width) * belief.mean_worth(), rows, rng)
+    rate = belief.mean_rate()
+    width = np.log1p(belief.exposures.sum()) * rate / belief.alpha
+    return _steady((rate + np.sqrt(rate * width) + width) * belief.mean_size(), rows, rng)
 
 
-def _epsilon_greedy(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
-    scores = _ranked(belief.mean(), rows, rng)
-    # Rounded at random, so that the share is right on average in a table of any size.
-    exploring = int(belief.experiment.epsilon * rows + rng.random())
-    scores[rng.permutation(rows)[:exploring]] = _uniform(belief, exploring, rng)
-    return scores
+def _greedy(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
+    return _steady(belief.mean(), rows, rng)
 
 
 def _uniform(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
-    """Each block of rows is one random order in all its rotations, so that the split is as even as can be."""
-    arms = len(belief.alpha)
-    orders = rng.random((-(-rows // arms), arms)).argsort()
-    block, turn = np.divmod(np.arange(rows), arms)
-    return np.asarray((orders[block] + turn[:, None]) % arms, np.float64)
+    return rng.random((len(belief.alpha), rows))
 
 
-def _ranked(index: Floats, rows: int, rng: np.random.Generator) -> Floats:
-    """Rows in the order of `index`, with ties broken at random."""
-    return np.sort(index).searchsorted(index) + rng.random((rows, len(index)))
+def _steady(index: Floats, rows: int, rng: np.random.Generator) -> Floats:
+    return untied(index[:, None].repeat(rows, 1), rng)
+
+
+def untied(scores: Floats, rng: np.random.Generator) -> Floats:
+    """Equal scores are put in a random order, by enough to show in single precision."""
+    sizes = np.abs(scores)
+    return np.asarray(
+        scores + (sizes * 3e-5 + (sizes.max(initial=0) or 1) * 1e-25) * rng.random(scores.shape)
+    )
 
 
 POLICIES: dict[str, Callable[[Belief, int, np.random.Generator], Floats]] = {
     "thompson": _thompson,
     "textbook": _textbook,
     "ucb": _ucb,
-    "epsilon-greedy": _epsilon_greedy,
+    "epsilon-greedy": _greedy,
     "uniform": _uniform,
 }

@@ -11,15 +11,16 @@ import numpy as np
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.belief import Belief, Estimates, arm_values, sampled_estimates
+from stream_bandit.models.belief import Belief, Estimates, sampled_estimates
 from stream_bandit.models.contextual.weights import Weights
+from stream_bandit.models.factors import Factors, arm_values
 from stream_bandit.models.policies import POLICIES, untied
 from stream_bandit.models.priors import fixed_prior
 from stream_bandit.rewards import REWARDS
 
 __all__ = ["WHOLE", "Estimates", "Layout", "Posterior"]
 
-FORMAT = 1
+FORMAT = 2
 # The segment that stands for the whole experiment.
 WHOLE = ""
 
@@ -39,8 +40,16 @@ class Layout:
         arms = map(self.arms.__getitem__, self.arm.tolist())
         return dict(zip(zip(segments, arms, strict=True), range(len(self.arm)), strict=True))
 
+    def rows_in(self, segment: str) -> Ints:
+        number = self._segment_numbers.get(segment, -1)
+        return np.flatnonzero(self.segment == number)
+
+    @cached_property
+    def _segment_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.segments)}
+
     def extended(self, added: Sequence[tuple[str, str]]) -> "Layout":
-        segments = {name: index for index, name in enumerate(self.segments)}
+        segments = self._segment_numbers.copy()
         arms = {name: index for index, name in enumerate(self.arms)}
         segment = [segments.setdefault(name, len(segments)) for name, _ in added]
         arm = [arms.setdefault(name, len(arms)) for _, name in added]
@@ -62,6 +71,7 @@ class _Encoded(_Header):
     levels: dict[str, float]
     segment_variance: float | None
     weights: bytes | None = None
+    factors: Factors = msgspec.field(default_factory=Factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +91,7 @@ class Posterior:
     levels: dict[str, float] = field(default_factory=dict)
     segment_variance: float | None = None
     weights: Weights | None = None
+    factors: Factors = field(default_factory=Factors)
 
     @classmethod
     def empty(cls) -> Self:
@@ -95,34 +106,41 @@ class Posterior:
     def scores(
         self, experiment: Experiment, arms: Sequence[str], segment: str, rows: int, rng: np.random.Generator
     ) -> Floats:
-        """Rows x arms, by the experiment's policy. Only the order within a row has meaning."""
-        if not arms:
-            return np.empty((rows, 0))
+        """Arms x rows, by the experiment's policy, before values and predictions."""
         if self.weights:
-            scores = self.weights.scores(self.weights.typical, arms).T
-            return untied(scores[rng.integers(len(scores), size=rows)] * arm_values(experiment, arms), rng)
+            scores = self.weights.typical_scores(arms, rng)
+            return untied(scores[:, rng.integers(scores.shape[1], size=rows)], rng)
         return POLICIES[experiment.policy](self.belief(experiment, arms, segment), rows, rng)
+
+    def usual_factors(self, experiment: Experiment, arms: Sequence[str], with_bids: bool = True) -> Floats:
+        """Each arm's value, times what its usual predictions make of its rate. Requests' latest bids stand in
+        for a value that is not listed."""
+        values = arm_values((self.factors.bids if with_bids else {}) | experiment.values, arms)
+        return np.asarray(values * np.exp(self.factors.trust * self.factors.edges_of(arms)))
 
     def draws(
         self, experiment: Experiment, arms: Sequence[str], segment: str, rows: int, rng: np.random.Generator
     ) -> Floats:
-        """Rows x arms of the reward per impression, arm values included, whatever the policy."""
+        """Rows x arms of the reward per impression, usual factors included, whatever the policy."""
         if self.weights:
-            return self.weights.beliefs(arms, rows, rng) * arm_values(experiment, arms)
-        return self.belief(experiment, arms, segment).draw(rows, rng)
+            return self.weights.beliefs(arms, rows, rng) * self.usual_factors(experiment, arms)
+        return self.belief(experiment, arms, segment).draw(rows, rng) * self.usual_factors(experiment, arms)
 
     def estimates(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Estimates:
         """Of the same quantity as `draws`."""
         if self.weights:
-            mean = (self.weights.typical @ self.weights.mean)[self.weights.columns_of(arms)]
-            return sampled_estimates(
-                mean * arm_values(experiment, arms), partial(self.draws, experiment, arms, segment)
-            )
-        return self.belief(experiment, arms, segment).estimates()
+            found = sampled_estimates(self.weights.typical_means(arms), partial(self.weights.beliefs, arms))
+        else:
+            found = self.belief(experiment, arms, segment).estimates()
+        return Estimates(*(np.array(found) * self.usual_factors(experiment, arms)))
 
     def belief(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Belief:
         parameters = self.parameters_of(experiment, [(segment, arm) for arm in arms])
-        return Belief(experiment, parameters, arm_values(experiment, arms))
+        known = self.parameters_for(experiment)[self.layout.rows_in(segment)]
+        both = np.concatenate([known, parameters]) if len(known) < len(arms) else known
+        return Belief(
+            experiment, parameters, REWARDS[experiment.reward].rate.exposure_of(both[:, 0], both[:, 1])
+        )
 
     def parameters_of(self, experiment: Experiment, wanted: Sequence[tuple[str, str]]) -> Floats:
         """A row for each segment and arm, seen or not."""
@@ -167,6 +185,7 @@ class Posterior:
                 levels=self.levels,
                 segment_variance=self.segment_variance,
                 weights=self.weights.encode() if self.weights else None,
+                factors=self.factors,
             )
         )
 
@@ -174,7 +193,7 @@ class Posterior:
     def decode(cls, blob: bytes) -> Self:
         """Raises BanditError if the blob is damaged or of another format."""
         try:
-            if (found := msgspec.msgpack.decode(blob, type=_Header).format) != FORMAT:
+            if (found := msgspec.msgpack.decode(blob, type=_Header).format) > FORMAT:
                 raise BanditError(f"a posterior has format {found}, and this release reads {FORMAT}: upgrade")
             stored = msgspec.msgpack.decode(blob, type=_Encoded)
             parameters = np.frombuffer(stored.parameters, "<f8").reshape(-1, 2 + len(stored.size_columns))
@@ -184,4 +203,6 @@ class Posterior:
             raise BanditError(f"a posterior is damaged: {error}") from None
         layout = Layout(stored.segments, stored.arms, segment, arm)
         borrowing = stored.levels, stored.segment_variance
-        return cls(layout, parameters, stored.size_columns, stored.fitted_at, *borrowing, weights)
+        return cls(
+            layout, parameters, stored.size_columns, stored.fitted_at, *borrowing, weights, stored.factors
+        )

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from stream_bandit.arrays import Floats, Ints
-from stream_bandit.models.observations import sum_by
+from stream_bandit.arrays import Floats, Ints, sum_by
 from stream_bandit.models.priors import RatePrior
 
 # The variance of affinities is 1 / strength. Even odds go to "segments make no difference", the last.

@@ -116,7 +116,7 @@ class ShuffleLog:
             if read.header.retry:
                 matching &= ~read.counted & positions[at].accept_retry(offset, read.header.retry)
             if matching.any():
-                rows = rows.take(matching)
+                rows = rows.where(matching)
                 contexts.append(read.contexts.renumbered(matching.nonzero()[0], rows.serial))
                 rows = rows._replace(label=labels.number(read.labels)[rows.label])
                 (recovered if read.header.retry else routed)[at].append(rows)

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from stream_bandit.counts.contexts import ContextCounts
+from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
@@ -16,13 +17,13 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiments, write_experiments
-from stream_bandit.store.installation import read_installation
+from stream_bandit.store.joins import upgrade_layout
 from stream_bandit.store.ledger import append_delta
 from stream_bandit.store.replays import Replay, read_replays, restore_replays
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
 
-FORMAT = 1
+FORMAT = 2
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
@@ -44,6 +45,8 @@ class _Exported(msgspec.Struct):
     contexts: bytes | None = None
     # The logs that are in these counts already.
     replays: list[Replay] = []
+    # The sums by arm and rival, as they are stored.
+    pairs: list[bytes] | None = None
 
 
 class _Imported(NamedTuple):
@@ -81,7 +84,7 @@ def import_experiments(settings: Settings, path: Path) -> int:
     """All or none. Only new names are taken, so that no count can be added twice."""
     read = _read(path)
     with closing(Store(settings)) as store:
-        installation = read_installation(store)
+        installation = upgrade_layout(store)
         names = [one.stored.definition.name for one in read]
         if taken := read_experiments(store, names):
             some = ", ".join(map(repr, list(taken)[:5])) + " and more" * (len(taken) > 5)
@@ -102,13 +105,14 @@ def _export(stored: StoredExperiment, counts: Counts, replays: list[Replay]) -> 
     columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
     definition = stored.definition.model_dump(mode="json", exclude_none=True)
     contexts = counts.contexts.encode() if counts.contexts else None
-    return _Exported(definition, stored.archived, counts.cells, columns, contexts, replays)
+    pairs = counts.pairs.encode() if counts.pairs else None
+    return _Exported(definition, stored.archived, counts.cells, columns, contexts, replays, pairs)
 
 
 def _read(path: Path) -> list[_Imported]:
     try:
         text = path.read_text("utf-8-sig")
-        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
             raise ValueError(f"it has format {found}, and this release reads {FORMAT}")
         encoded = msgspec.json.decode(text, type=_File).experiments
         read = [_restore(msgspec.json.decode(one, type=_Exported)) for one in encoded]
@@ -136,6 +140,7 @@ def _restore(exported: _Exported) -> _Imported:
         parts.append(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
     counts.add(*parts)
     counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
+    counts.pairs = Pairs.decode(exported.pairs) if exported.pairs else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )

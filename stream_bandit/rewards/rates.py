@@ -76,7 +76,7 @@ class BetaBinomial(Rate):
         return np.maximum(1 - mean, 1e-12)
 
     def from_natural(self, natural: Floats) -> Floats:
-        return np.asarray(scipy.special.expit(natural))
+        return np.asarray(1 / (1 + np.exp(-natural)))
 
 
 class GammaPoisson(Rate):

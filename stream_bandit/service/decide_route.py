@@ -31,7 +31,10 @@ class DecideRoute:
         chooser = worker.snapshots.chooser(name)
         if slots > 1 or count > 1:
             check_size(chooser.experiment, slots, count, chooser.experiment.largest_payload)
-        decisions = chooser.decide(1000 * began, request.arms, request.context, request.unit, slots, count)
+        decisions = chooser.decide(
+            1000 * began, request.arms, request.context, request.unit, slots, count,
+            request.placement, request.values, request.predictions,
+        )  # fmt: skip
         if request.unit is not None and chooser.experiment.sticky and not decisions[0].holdout:
             decisions = await worker.sticky.keep(chooser, request, decisions, int(1000 * began))
         encoded = list(map(_encode, decisions))

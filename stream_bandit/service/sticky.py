@@ -9,6 +9,7 @@ from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.identity import unit_key
 from stream_bandit.decisions.shapes import DecideRequest, Decision
 from stream_bandit.errors import BanditError
+from stream_bandit.events.digest import without_rival
 from stream_bandit.service import metrics
 from stream_bandit.store.connection import Store
 from stream_bandit.store.sticky import Claim, claim_arms
@@ -56,8 +57,15 @@ class StickyArms:
             kept = None
         is_new = kept is None or not is_usable(kept)
         arm = first.arm if kept is None or is_new else kept
-        payload = listed.payload if (listed := experiment.arms_by_name.get(arm)) else None
-        repeats = [replace(one, arm=arm, payload=payload, propensity=None, repeat=True) for one in fresh]
+        if is_new and len(fresh) == 1:
+            return fresh
+        # As the only eligible arm, it gets its own payload, value and rate. The rest is the request's.
+        [alone] = chooser.decide(
+            now, [arm], request.context, None, 1, 1, request.placement, request.values, request.predictions
+        )
+        digest = without_rival(first.eligible_digest or "")
+        alone = replace(alone, propensity=None, holdout=False, eligible_digest=digest, repeat=True)
+        repeats = [replace(alone, impression_id=one.impression_id) for one in fresh]
         return [first, *repeats[1:]] if is_new else repeats
 
     def close(self) -> None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit.errors import InvalidInput
-from stream_bandit.simulation.context_runs import CONTEXT_POLICIES
 from stream_bandit.simulation.context_worlds import CONTEXT_SCENARIOS, two_modes
 from stream_bandit.simulation.files import read_world
 from stream_bandit.simulation.learners import POLICIES
+from stream_bandit.simulation.network_worlds import NETWORK_SCENARIOS, PREDICTION_SCENARIOS
+from stream_bandit.simulation.request_runs import REQUEST_POLICIES
 from stream_bandit.simulation.runs import AnyScenario
 from stream_bandit.simulation.scenarios import SCENARIOS
 from stream_bandit.simulation.world import World
@@ -31,9 +32,15 @@ def plan_for(name: str) -> Plan:
         return Plan(SCENARIOS[name])
     if scenario := CONTEXT_SCENARIOS.get(name):
         mixture = ("mixture",) if scenario is two_modes else ()
-        return Plan(scenario, CONTEXT_POLICIES, ("default", *mixture, "no-context", "textbook", "uniform"), 5)
+        return Plan(scenario, REQUEST_POLICIES, ("default", *mixture, "no-context", "textbook", "uniform"), 5)
+    if name in NETWORK_SCENARIOS:
+        return Plan(
+            NETWORK_SCENARIOS[name], REQUEST_POLICIES, ("default", "placement", "textbook", "uniform"), 5
+        )
+    if name in PREDICTION_SCENARIOS:
+        return Plan(PREDICTION_SCENARIOS[name], REQUEST_POLICIES, ("default", "no-predictions", "uniform"), 5)
     if not Path(name).exists():
-        known = ", ".join([*SCENARIOS, *CONTEXT_SCENARIOS])
+        known = ", ".join([*SCENARIOS, *NETWORK_SCENARIOS, *PREDICTION_SCENARIOS, *CONTEXT_SCENARIOS])
         raise InvalidInput(f"SCENARIO: {name!r} is neither a file nor one of {known}")
     # Not a closure, since it is sent to other processes.
     return Plan(partial(_same_world, read_world(Path(name))))

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit.arrays import Floats
-from stream_bandit.decisions.shares import shares
-from stream_bandit.simulation.context_runs import ContextLearner, play_in_context
-from stream_bandit.simulation.context_worlds import ContextWorld
+from stream_bandit.decisions.table import shares
 from stream_bandit.simulation.feed import Feed
 from stream_bandit.simulation.learners import Learner, learner_for
+from stream_bandit.simulation.request_runs import RequestLearner, play_requests
+from stream_bandit.simulation.request_world import RequestWorld
 from stream_bandit.simulation.world import World
 
-AnyScenario = Callable[[np.random.Generator], World | ContextWorld]
+AnyScenario = Callable[[np.random.Generator], World | RequestWorld]
 
 # Each step's table of scores has a row for about this many impressions, within the bounds.
 _IMPRESSIONS_A_ROW = 16
@@ -80,10 +80,9 @@ def run_once(scenario: AnyScenario, policies: Sequence[str], seed: int, number: 
         return np.random.default_rng([seed, number, stream])
 
     world = scenario(rng(0))
-    if isinstance(world, ContextWorld):
+    if isinstance(world, RequestWorld):
         return {
-            name: Run(*play_in_context(world, ContextLearner(world, name, rng(2)), rng(1)))
-            for name in policies
+            name: Run(*play_requests(world, RequestLearner(world, name, rng(2)), rng(1))) for name in policies
         }
     return {name: play(learner_for(name, Feed(world, rng(1)))) for name in policies}
 

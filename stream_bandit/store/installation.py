@@ -6,7 +6,7 @@ from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.store.connection import Store
 from stream_bandit.times import DAY, format_duration
 
-LAYOUT = 1
+LAYOUT = 2
 # How long every consumer may be down before the shuffle topic drops rows that a restore needs.
 RETENTION_MARGIN = DAY
 
@@ -50,7 +50,7 @@ def find_installation(store: Store) -> Installation | None:
         blob = client.get(store.key("installation"))
     if blob is None:
         return None
-    if (layout := msgspec.json.decode(blob, type=_Versioned).layout) != LAYOUT:
+    if (layout := msgspec.json.decode(blob, type=_Versioned).layout) > LAYOUT:
         raise BanditError(
             f"Redis at {store.address} has layout {layout}, and this release reads {LAYOUT}: upgrade it"
         )

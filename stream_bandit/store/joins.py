@@ -9,7 +9,7 @@ import msgspec
 from stream_bandit.errors import BanditError
 from stream_bandit.join.partition import JoinState, Step
 from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import Installation, not_installed
+from stream_bandit.store.installation import LAYOUT, Installation, not_installed, read_installation
 from stream_bandit.store.ledger import APPEND_DELTA
 from stream_bandit.store.versioned import new_version
 
@@ -141,6 +141,13 @@ def commit_joins(store: Store, commit: Commit) -> list[int]:
     if stale is None:
         raise not_installed(store)
     return stale
+
+
+def upgrade_layout(store: Store) -> Installation:
+    """Call this before writing counts. Layout 1 is read as it is, but its releases cannot read what is added."""
+    while (found := read_installation(store)).layout < LAYOUT:
+        write_installation(store, msgspec.structs.replace(found, layout=LAYOUT), found, {})
+    return found
 
 
 def write_installation(

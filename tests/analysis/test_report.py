@@ -98,10 +98,11 @@ def test_a_cache_that_serves_one_arm_to_everyone_is_noticed():
     assert f"From {format_time(MIDNIGHT)}, b was shown 2.00 times as often" in warning
 
 
-def test_an_arm_that_is_seldom_eligible_is_no_misfit():
-    assert (
-        report_of([shown("a", 9000, 90, 1.0), shown("a", 500, 5, 0.5), shown("b", 500, 5, 0.5)]).warnings
-        == []
+def test_an_arm_that_is_seldom_eligible_is_no_misfit_but_gives_no_gain():
+    report = report_of([shown("a", 9000, 90, 1.0), shown("a", 500, 5, 0.5), shown("b", 500, 5, 0.5)])
+    (warning,) = report.warnings
+    assert report.gain_over_even_split is None and warning.startswith(
+        "The gain over an even split is withheld"
     )
 
 

@@ -1,11 +1,12 @@
 """The linear model, from events through the join to its posterior."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from stream_bandit.counts.terms import MISSING, VALUE, category_code, term_of
+from stream_bandit.counts.terms import MISSING, VALUE, Design, FeatureShape, category_code, term_of
 from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.contextual.effects import fit_linear, sharing_of
@@ -13,7 +14,9 @@ from stream_bandit.models.contextual.fitting import fit_weights
 from stream_bandit.models.contextual.linear import LinearPosterior
 from stream_bandit.models.contextual.moments import moments_of
 from stream_bandit.models.contextual.weights import Weights
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, HOUR, MINUTE
+from tests.decisions.given import chooser_for
 from tests.support.contextual import T, counts_of, events_of, join_for
 
 FEATURES = {"age": "numeric", "device": "categorical"}
@@ -34,11 +37,14 @@ def visitors(rng, count):
 def weights_of(definition, events, now=LATER):
     counts = counts_of(definition, events)
     counts.fold(now)
-    return Weights.decode(fit_weights(definition, counts, counts.contexts, now).encode())
+    return Weights.decode(fit_weights(definition, counts, counts.contexts, {}, now).encode())
 
 
 def expected(weights, arms, age=None, device=None):
-    return (np.array(weights.terms_of([age, device])) @ weights.mean)[weights.columns_of(arms)]
+    values = np.array([[np.nan if age is None else age, np.nan if device is None else category_code(device)]])
+    design = Design(FeatureShape(1, 1), values, np.zeros(1, np.int64), np.zeros(1))
+    terms = design.rows(np.zeros(1, np.int64)) @ weights.scaling.matrix(design.terms)
+    return (terms[0] @ weights.mean)[weights.columns_of(arms)]
 
 
 def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_restarts():
@@ -125,10 +131,12 @@ def test_the_units_of_a_number_do_not_matter(unit, offset):
 @pytest.mark.parametrize("clicked", [0, 1])
 def test_features_and_rewards_that_never_vary_and_contexts_never_seen(contexts, clicked):
     weights = weights_of(experiment(), events_of(experiment(), "ab" * 25, contexts, [clicked] * 50))
+    chooser = chooser_for(arms="auto", features=experiment().features, floor=0)
+    chooser.follow(replace(Posterior.empty(), weights=weights))
     for context in ([None, None], [1e15, "watch"], [7, True]):
-        scores = weights.scores(weights.terms_of(context), ["a", "b", "new", "newer"])
-        assert np.isfinite(scores).all()
-        assert len(set(scores.argmax(axis=0))) == 4
+        given = dict(zip(["age", "device"], context, strict=True))
+        decisions = chooser.decide(LATER, ["a", "b", "new", "newer"], given, count=500)
+        assert len({one.arm for one in decisions}) == 4 and all(0 < one.rate <= 1 for one in decisions)
 
 
 def test_a_new_ad_starts_from_what_similar_ads_have_shown():

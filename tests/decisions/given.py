@@ -1,5 +1,7 @@
 """Experiments, posteriors and choosers for tests and benchmarks."""
 
+import math
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -9,7 +11,6 @@ from stream_bandit.counts.columns import CLICKS, IMPRESSIONS, REWARD
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.chooser import Chooser
-from stream_bandit.decisions.contextual import ContextualChooser
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.fitting import fit
@@ -38,9 +39,7 @@ def posterior_after(experiment, clicks, impressions=1000):
 def chooser_for(clicks=None, seed=0, **fields):
     stored = stored_experiment(**fields)
     posterior = posterior_after(stored.definition, clicks) if clicks else Posterior.empty()
-    return (ContextualChooser if stored.definition.features else Chooser)(
-        stored, posterior, DrawBudget(), np.random.default_rng(seed)
-    )
+    return Chooser(stored, posterior, DrawBudget(), np.random.default_rng(seed))
 
 
 def contextual_posterior(experiment, impressions=4000, arms_shown=4):
@@ -59,6 +58,13 @@ def random_context(features, rng):
         name: rng.normal() if kind == "numeric" else ("phone", "tablet", "tv")[rng.integers(3)]
         for name, kind in features.items()
     }
+
+
+def digest_of(arm, rival, propensities, flags=0):
+    """As docs/allocations.md specifies it."""
+    odds = round(1024 * math.log((1 - propensities[arm]) / (1 - propensities[rival]))) if rival else 0
+    key = zlib.crc32(rival.encode()) if rival else 0
+    return f"r{key:08x}{odds & 0xFFFF:04x}{len(propensities):04x}{flags:02x}00000000"
 
 
 def assert_follow_their_propensities(decisions, arms):

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -7,6 +8,7 @@ from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.catalog import Catalog
 from stream_bandit.decisions.requests import NoUsableArm
 from stream_bandit.errors import InvalidInput
+from stream_bandit.events.digest import read_requests
 from stream_bandit.times import SECOND, format_time
 from tests.decisions.given import NOW, chooser_for, posterior_after, stored_experiment
 
@@ -69,21 +71,27 @@ def test_auto_serves_any_named_arm_that_is_not_paused():
         chooser.decide(NOW)
 
 
-def test_arms_that_requests_keep_naming_come_to_share_one_table():
+def test_arms_that_were_never_seen_share_the_traffic_evenly():
+    arms = served(chooser_for(arms="auto", floor=0), arms=list(range(40)), count=10_000)
+    assert len(arms) == 40 and max(arms.values()) < 700
+
+
+def test_an_arm_that_requests_named_first_is_known_once_it_has_counts():
     chooser = chooser_for(arms="auto")
-    for index in range(200):
-        chooser.decide(NOW, ["a", f"new-{index % 40}", f"other-{index // 40}"])
-    assert len(chooser._decks[""]._table.columns) == 46
+    served(chooser, arms=[7, "a"])
+    chooser.follow(posterior_after(chooser.experiment, {"7": 200, "a": 20}))
+    assert served(chooser, NOW + 10, arms=[7, "a"])["7"] > 1900
 
 
 def test_endless_names_lists_and_segments_take_bounded_memory():
     chooser = chooser_for(arms="auto", segment_by=["user"])
+    tracemalloc.start()
     for index in range(1500):
-        arms = [f"{index}-{arm}" for arm in range(100)]
+        arms = [f"{index}-{arm}" for arm in range(60)]
         assert chooser.decide(NOW + index // 50, arms, {"user": index})[0].arm in arms
-    [deck] = chooser._decks.values()
-    assert len(deck._sightings) < 1100 and len(deck._lineup._lists) < 300
-    assert len(deck._lineup._names) < 2200 and len(deck._table.columns) < 2300
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert used < 4_000_000
 
 
 def test_each_segment_follows_its_own_posterior():
@@ -95,11 +103,64 @@ def test_each_segment_follows_its_own_posterior():
     assert chooser.decide(NOW)[0].context is None
 
 
-def test_the_digest_stands_for_the_set_of_eligible_arms():
+def test_the_digest_counts_each_usable_arm_once():
     chooser = chooser_for(arms=["a", "b", 7])
-    lists = [["a", "7"], ["7", "a"], [7, "a", "a"], ["a", "b"], None]
-    first, *same, other, absent = (chooser.decide(NOW, arms)[0].eligible_digest for arms in lists)
-    assert same == [first, first] and other not in (first, None) and absent is None
+    lists = [["a", "7"], [7, "a", "a", "7"], ["a", "unlisted", "b"]]
+    assert (
+        read_requests([chooser.decide(NOW, arms)[0] for arms in lists]).details["eligible"].tolist()
+        == [2] * 3
+    )
+    assert chooser.decide(NOW)[0].eligible_digest is None
+
+
+EVEN = {"a": 200, "b": 200, "c": 200}
+
+
+def test_a_request_s_values_replace_the_listed_ones():
+    chooser = chooser_for(EVEN, arms=[{"name": "a", "value": 2}, {"name": "b", "value": 1}, 7])
+    assert served(chooser)["a"] > 1900 and served(chooser, values={"b": 4})["b"] > 1900
+    assert served(chooser, values={"a": 0.1, "not eligible": 9})["b"] > 1900
+    for values in {7: 90}, {"7": np.float32(90)}:
+        assert served(chooser, arms=[7, "a"], values=values)["7"] > 1900
+    assert {(one.arm, one.value) for one in chooser.decide(NOW, slots=3)} == {("a", 2), ("b", 1), ("7", None)}
+
+
+@pytest.mark.parametrize("policy", ["thompson", "textbook", "ucb"])
+@pytest.mark.parametrize("in_request", [False, True])
+def test_an_arm_with_no_value_never_wins_by_an_invented_bid(policy, in_request):
+    bids = {"a": 0.1, "b": 0.4}
+    listed = [{"name": arm, "value": None if in_request else bid} for arm, bid in bids.items()]
+    chooser = chooser_for(EVEN | {"c": 900, "d": 400}, arms=listed, auto_arms=True, policy=policy)
+    ask = {"values": bids if in_request else None}
+    assert served(chooser, arms=["a", "b", "c", "new"], **ask)["b"] > 1950
+    # Among themselves they go by their rates.
+    assert served(chooser, arms=["d", "c"], **ask)["c"] > 1950
+    slates = chooser.decide(NOW, list("dcba"), slots=4, count=100, **ask)
+    assert "".join(one.arm for one in slates).count("bacd") > 90
+
+
+def test_predictions_lead_until_there_are_counts_and_give_the_rate():
+    decisions = chooser_for().decide(NOW, ["a", "b"], count=2000, predictions={"a": 0.01, "b": 0.05})
+    assert Counter(one.arm for one in decisions)["b"] > 1800
+    assert [one.rate for one in decisions] == pytest.approx([one.prediction for one in decisions])
+
+
+def test_the_rate_is_the_chosen_arm_s_estimate():
+    chooser = chooser_for(A_LEADS, arms=[{"name": "a", "value": 3}, "b"])
+    assert [chooser.decide(NOW, [arm])[0].rate for arm in "ab"] == pytest.approx([0.2, 0.02], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        *({"values": bad} for bad in ({"a": -1}, {"a": float("nan")}, {"a": "1"}, {"a": None}, {"": 1}, [1])),
+        *({"predictions": bad} for bad in ({"a": 1.5}, {"unlisted": -0.1}, {1.5: 0.1}, "a")),
+        *({"placement": bad} for bad in (["top"], 1.5, "p" * 257)),
+    ],
+)
+def test_a_bad_field_is_named(ask):
+    with pytest.raises(InvalidInput, match=f"^{next(iter(ask))}"):
+        chooser_for().decide(NOW, ["a", "b"], **ask)
 
 
 @pytest.mark.parametrize("arms", [[], [""], [1.5], [["a"]], ["a", None], "ab", 7])
@@ -116,34 +177,20 @@ def test_names_come_back_as_plain_text():
         assert {type(chooser.decide(NOW, arms)[0].arm) for _ in range(50)} == {str}
 
 
-def test_the_short_way_gives_only_what_decide_would():
-    chooser, arms = chooser_for(arms=["a", "b", {"name": "c", "end": format_time(NOW + 5)}]), ["a", "c"]
-    chooser.decide(NOW, arms, count=2)
-    chooser.decide(NOW, arms)
-    assert {chooser.repeat_last(NOW, ["a", "c"]).arm for _ in range(50)} == {"a", "c"}
-    assert chooser.repeat_last(NOW + 5, arms) is chooser.repeat_last(NOW - 1, arms) is None
-    arms[1] = "b"
-    for other in (arms, None, "ac", np.array(["a", "b", "c"])):
-        assert chooser.repeat_last(NOW, other) is None
-
-
 def test_a_new_posterior_is_used_within_a_second_even_with_no_budget_left():
     chooser = chooser_for(A_LEADS)
     served(chooser)
     chooser.follow(posterior_after(chooser.experiment, A_LEADS | {"b": 900}))
     assert served(chooser, NOW + 10)["b"] > 1900
     chooser.follow(posterior_after(chooser.experiment, A_LEADS | {"c": 900}))
-    chooser._budget.share_left(NOW + 10 + SECOND)
-    chooser._budget.spend(10**9)
+    chooser._budget.spend(10**9, NOW + 10 + SECOND)
     assert served(chooser, NOW + 10 + SECOND)["c"] > 1900
 
 
 def test_tables_shrink_as_the_budget_runs_out_and_grow_back():
-    budget, sizes = DrawBudget(), []
-    for _ in range(40):
-        sizes.append(budget.rows_for(10, NOW))
-        budget.spend(10 * sizes[-1])
-    assert (sizes[0], sizes[-1], budget.rows_for(10, NOW + SECOND)) == (2048, 64, 2048)
+    budget = DrawBudget()
+    sizes = [budget.spend(10, NOW) for _ in range(400)]
+    assert sizes[-1] < sizes[0] == budget.spend(10, NOW + SECOND)
 
 
 def test_every_arm_of_a_wide_experiment_gets_its_turn():

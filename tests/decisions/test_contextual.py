@@ -63,9 +63,13 @@ def test_a_decision_carries_only_declared_features_and_a_wrong_type_is_named(cho
             decide(NOW, None, context)
 
 
-def test_a_few_arms_of_many_get_the_scores_that_they_have_among_all():
-    chooser = contextual_chooser(arms=list("abcdefghijklmnop"))
-    weights = chooser.posterior.weights
-    terms = weights.terms_of([30.0, "tv"])
-    few, among_all = (weights.scores(terms, arms) for arms in (["c", "new", "a"], ["c", "new", *"abdefg"]))
-    np.testing.assert_allclose(few, among_all[:3], rtol=1e-4, atol=1e-6)
+def test_the_rate_follows_the_context():
+    chooser = contextual_chooser()
+    rates = [chooser.decide(NOW, [arm], context)[0].rate for context in (YOUNG, OLD) for arm in "ab"]
+    assert rates == pytest.approx([0.38, 0.02, 0.02, 0.38], abs=0.05)
+
+
+def test_a_request_s_values_and_predictions_apply():
+    chooser = contextual_chooser()
+    for ask in {"values": dict.fromkeys("abd", 1) | {"c": 5}}, {"predictions": {"a": 0.01, "c": 0.2}}:
+        assert sum(one.arm == "c" for one in chooser.decide(NOW, None, YOUNG, count=100, **ask)) > 90

@@ -1,7 +1,7 @@
 """Arms are chosen as often as their logged propensities say."""
 
 import itertools
-from random import Random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,12 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from stream_bandit.decisions.lottery import Lottery
-from stream_bandit.decisions.mixture import Mixture
-from stream_bandit.decisions.shares import shares
-from stream_bandit.decisions.single import draw_slate, draw_top
-from stream_bandit.decisions.table import Duels, Table, Winners
-from tests.decisions.given import NOW, assert_follow_their_propensities, chooser_for
+from stream_bandit.counts.details import arm_key, pair_weights
+from stream_bandit.decisions.lineup import Lineup
+from stream_bandit.decisions.table import chances, shares
+from stream_bandit.events.digest import read_requests
+from stream_bandit.models.posterior import Posterior
+from tests.decisions.given import (
+    NOW,
+    assert_follow_their_propensities,
+    chooser_for,
+    digest_of,
+    stored_experiment,
+)
 
 CLICKS = {"a": 20, "b": 24, "c": 27, "d": 15, "e": 90}
 FEATURES = {
@@ -76,39 +82,78 @@ def test_inverse_propensities_stay_unbiased_while_tables_are_redrawn():
 @st.composite
 def lotteries(draw):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
-    scores = rng.choice([-np.inf, -1.0, 0.0, 1.0, 2.5, np.inf], (draw(st.integers(1, 9)), 5))
     arms = draw(st.lists(st.sampled_from("abcde"), min_size=1, unique=True))
-    index = st.integers(0, len(arms) - 1)
-    min_shares = draw(st.dictionaries(index, st.sampled_from([0.01, 0.1])))
-    holdout_arm, floor = draw(st.none() | index), draw(st.sampled_from([0, 0.25]))
-    holdout = 0.0 if holdout_arm is None else 0.2
-    mixture = Mixture(holdout_arm, holdout, min_shares, floor, 1 - holdout - floor - sum(min_shares.values()))
-    return Table("abcde", scores), scores, arms, mixture, draw(st.integers(1, 5))
+    scores = rng.choice([-1.0, 0.0, 1.0, 2.5], (len(arms), draw(st.integers(1, 9))))
+    min_shares = draw(st.dictionaries(st.sampled_from(arms), st.sampled_from([0.01, 0.1])))
+    held = draw(st.none() | st.sampled_from("abcde"))
+    fields = {
+        "arms": [{"name": arm, "min_share": min_shares.get(arm, 0)} for arm in "abcde"],
+        "floor": draw(st.sampled_from([0, 0.25])),
+        "holdout": held and {"arm": held, "share": 0.2},
+    }
+    # Ties would leave the order open.
+    return (
+        stored_experiment(**fields).definition,
+        arms,
+        scores + rng.random(scores.shape) / 9,
+        draw(st.integers(1, 5)),
+    )
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(lotteries())
 def test_propensities_equal_a_count_of_every_outcome(case):
-    table, scores, arms, mixture, slots = case
-    rankings = table.rankings(arms, len(arms)).tolist()
-    pins = [(None, mixture.policy), (mixture.holdout_arm, mixture.holdout), *mixture.min_shares.items()]
-    expected = np.full((len(arms), len(arms)), mixture.floor / len(arms))
-    for row, ranking in zip(scores, rankings, strict=True):
-        ranked_scores = [row["abcde".index(arms[arm])] for arm in ranking]
-        assert ranked_scores == sorted(ranked_scores, reverse=True)
+    experiment, arms, scores, slots = case
+    pins = [(arms.index(arm), share) for arm, share in experiment.min_shares.items()]
+    if experiment.holdout and experiment.holdout.arm in arms:
+        pins.append((arms.index(experiment.holdout.arm), 0.2))
+    pins.append((None, 1 - experiment.floor - sum(share for _, share in pins)))
+    expected = np.full((len(arms), len(arms)), experiment.floor / len(arms))
+    for ranking in (-scores.T).argsort().tolist():
         for pinned, share in pins:
             for position, arm in enumerate(sorted(ranking, key=lambda arm: arm != pinned)):
-                expected[position, arm] += share / len(rankings)
-    np.testing.assert_allclose(
-        Lottery(table, arms, mixture, slots).propensities, expected[:slots], atol=1e-12
-    )
-    random = Random(slots)
-    for contest in Duels("abcde", table.scores_of("abcde")), Winners(table.scores_of(arms)):
-        arm, propensity, _ = draw_top(contest, arms, mixture, None, random)
-        assert propensity == pytest.approx(expected[0, arms.index(arm)]) and propensity > 0
-    slate, propensities, _ = draw_slate(table.scores_of(arms), mixture, slots, None, random)
-    assert len(set(slate)) == len(slate) == min(slots, len(arms))
-    assert propensities == pytest.approx(expected[range(len(slate)), slate]) and min(propensities) > 0
+                expected[position, arm] += share / scores.shape[1]
+    found = chances(Lineup(experiment, NOW, arms), Posterior.empty(), scores, 1.0, slots)
+    np.testing.assert_allclose(found, expected[:slots], atol=1e-12)
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+@pytest.mark.parametrize("policy", ["thompson", "textbook", "ucb", "epsilon-greedy"])
+def test_values_and_predictions(policy, slots):
+    chooser = chooser_for(CLICKS, policy=policy, auto_arms=True, **FEATURES["holdout"], floor=0.1)
+    ask = {
+        "values": {"a": 1.3, "b": 1, "c": 0.9, "new": 0.1},
+        "predictions": {"a": 0.02, "d": 0.03, "new": 0.01},
+    }
+    decisions = chooser.decide(NOW, [*"abcd", "new"], slots=slots, count=6000, **ask)
+    assert_follow_their_propensities(decisions, [*"abcd", "new"])
+    for one in decisions:
+        assert (one.value, one.prediction) == (ask["values"].get(one.arm), ask["predictions"].get(one.arm))
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_two_arms_weigh_the_same_in_their_pair_whatever_their_shares(slots):
+    chooser = chooser_for(CLICKS, **FEATURES["min_share"], **FEATURES["holdout"], floor=0.1)
+    decisions = chooser.decide(NOW, list("abcde"), slots=slots, count=60_000)
+    names = {arm_key(arm): arm for arm in "abcde"}
+    for position in range(slots):
+        here = decisions[position::slots]
+        details, propensities = read_requests(here).details, {one.arm: one.propensity for one in here}
+        weights = Counter()
+        for one, rival, weight in zip(here, details["rival"].tolist(), pair_weights(details), strict=True):
+            weights[one.arm, names[rival]] += weight
+        for (arm, rival), weight in weights.items():
+            assert abs(weight - weights[rival, arm]) < 4.5 * (weight + weights[rival, arm]) ** 0.5
+        for one, rival in zip(here[:200], details["rival"].tolist(), strict=False):
+            possible = [digest_of(one.arm, names[rival], propensities, flags) for flags in (1, 3)]
+            assert one.eligible_digest in possible
+
+
+def test_a_sticky_unit_is_drawn_for_within_its_own_group():
+    chooser = chooser_for(CLICKS, sticky="1d", **FEATURES["min_share"], **FEATURES["holdout"], floor=0.1)
+    decisions = [chooser.decide(NOW, unit=unit)[0] for unit in range(8000)]
+    assert {(one.arm, one.propensity) for one in decisions if one.holdout} == {("d", 1)}
+    assert_follow_their_propensities([one for one in decisions if not one.holdout], CLICKS)
 
 
 def test_shares_match_the_chance_of_being_best():

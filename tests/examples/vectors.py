@@ -7,12 +7,13 @@ import msgspec
 import numpy as np
 
 from stream_bandit.decisions.allocation import Allocation
-from stream_bandit.decisions.identity import eligible_digest, unit_fraction
-from stream_bandit.decisions.lottery import Lottery
-from stream_bandit.decisions.mixture import mixture_of
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.identity import unit_fraction
+from stream_bandit.decisions.lineup import Lineup
+from stream_bandit.decisions.table import chances
 from stream_bandit.experiments.changes import parse_experiment, with_fields
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import format_time
+from tests.decisions.given import digest_of
 from tests.support.documents import DOCS
 
 VECTORS, SCHEMA = DOCS / "allocation-vectors.json", DOCS / "allocation.schema.json"
@@ -37,26 +38,38 @@ def expected_of(allocation, request):
     if unranked := [arm for arm in usable if arm not in ranked]:
         experiment = with_fields(experiment, policy="uniform")
         scores = np.hstack([scores, np.tile(-len(ranked) - np.arange(len(unranked)), (len(scores), 1))])
-    table, mixture = Table(ranked + unranked, scores), mixture_of(experiment, usable)
-    chances = (
-        Lottery(table, usable, mixture, request.get("slots", 1)).propensities.round(12).tolist()
-        if usable
-        else []
+    lineup, scores = (
+        Lineup(experiment, request["now"], usable),
+        scores.T[[*map((ranked + unranked).index, usable)]],
     )
+    found = (
+        chances(lineup, Posterior.empty(), scores, 1.0, request.get("slots", 1)).tolist() if usable else []
+    )
+    by_position = [dict(zip(usable, row, strict=True)) for row in found]
+    holdout = experiment.holdout.share if experiment.holdout and experiment.holdout.arm in usable else 0
     unit = request.get("unit")
     return {
         "segment": segment,
-        "eligible_digest": requested and eligible_digest(sorted(set(requested))),
-        "in_holdout": unit and unit_fraction(experiment.name, unit) < mixture.holdout,
-        "propensities": [dict(zip(usable, row, strict=True)) for row in chances],
+        "in_holdout": unit and unit_fraction(experiment.name, unit) < holdout,
+        "propensities": [{arm: round(chance, 12) for arm, chance in row.items()} for row in by_position],
+        "digests": [
+            {arm: digests_of(arm, row, [1, 3] if holdout else [0]) for arm in row} for row in by_position
+        ],
     }
+
+
+def digests_of(arm, propensities, possible_flags):
+    rivals = [other for other, chance in propensities.items() if other != arm and chance > 0] or [None]
+    rivals = rivals if propensities[arm] > 0 else []
+    return [digest_of(arm, rival, propensities, flags) for rival in rivals for flags in possible_flags]
 
 
 if __name__ == "__main__":
     vectors = json.loads(VECTORS.read_text())
     allocations = [f'  "{name}": {json.dumps(one)}' for name, one in vectors["allocations"].items()]
     cases = [
-        case | expected_of(vectors["allocations"][case["allocation"]], case["request"])
+        {name: case[name] for name in ("name", "allocation", "request")}
+        | expected_of(vectors["allocations"][case["allocation"]], case["request"])
         for case in vectors["cases"]
     ]
     lines = ",\n".join(allocations), ",\n".join(f"  {json.dumps(case)}" for case in cases)

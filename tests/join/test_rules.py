@@ -12,7 +12,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.join import batch
 from stream_bandit.join.labels import Kind, Label, Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
-from stream_bandit.join.rows import Rows
+from stream_bandit.join.rows import Rows, no_words
 from stream_bandit.times import DAY, MINUTE
 from tests.support.memory_join import MemoryJoin
 
@@ -161,7 +161,17 @@ def test_an_open_impression_takes_at_most_64_bytes():
         keys = np.append(keys, keys[: size // 50])
         offsets, zeros = np.arange(len(keys)) + number * len(keys), np.zeros(len(keys), np.uint32)
         label = (np.arange(len(keys)) >= size).astype(np.int32)
-        rows = Rows(keys, zeros, label, T + offsets, T + offsets, np.full(len(keys), 0.5), zeros, offsets)
+        rows = Rows(
+            keys,
+            zeros,
+            label,
+            T + offsets,
+            T + offsets,
+            np.full(len(keys), 0.5),
+            zeros,
+            offsets,
+            no_words(len(keys)),
+        )
         span = batch.Span("topic", 0, int(offsets[0]), int(offsets[-1]) + 1, T, True)
         header = batch.Header("installation", 1, {"topic": 1}, GRACE, WINDOW, [span])
         join.add(number, batch.Batch(header, labels, rows, zeros.astype(np.uint16), batch.NONE_COUNTED))

@@ -123,8 +123,8 @@ def test_an_excluded_period_keeps_its_edges_as_buckets_widen():
 
 def test_an_unknown_format_or_damage_is_refused():
     blob = fitted(experiment(), seen("a", 10, 1)).encode()
-    with pytest.raises(BanditError, match="format 2"):
-        Posterior.decode(msgspec.msgpack.encode({"format": 2}))
+    with pytest.raises(BanditError, match="format 99"):
+        Posterior.decode(msgspec.msgpack.encode({"format": 99}))
     with pytest.raises(BanditError, match="damaged"):
         Posterior.decode(blob[:-9])
 

@@ -178,5 +178,5 @@ def test_export_and_import_move_counts_once(running, servers, tmp_path):
             assert traffic.counted(other, column) == traffic.counted(running, column) != {}
         assert traffic.sums_of_ages(other) == traffic.sums_of_ages(running)
 
-        file.write_text('{"format": 2}')
-        assert "has format 2" in other.cli("import", file, check=False).stderr
+        file.write_text('{"format": 99}')
+        assert "has format 99" in other.cli("import", file, check=False).stderr

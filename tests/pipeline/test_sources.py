@@ -105,19 +105,19 @@ def test_made_up_arms_segments_and_placements_are_bounded(running):
     many = range(limits.UNLISTED_ARMS + 5)
     running.send("impressions", [shown | {"impression_id": f"a{n}", "arm": n} for n in many])
     running.send(
-        "impressions", [shown | {"impression_id": f"p{n}", "eligible_digest": f"{n}"} for n in range(100)]
+        "impressions", [shown | {"impression_id": f"p{n}", "eligible_digest": f"{n}"} for n in range(300)]
     )
     sites = range(limits.SEGMENTS + 5)
     running.send("impressions", [shown | {"impression_id": f"s{n}", "context": {"site": n}} for n in sites])
 
     assert nonzero(running.drain()) == {
-        "impressions": limits.UNLISTED_ARMS + 100 + len(sites),
+        "impressions": limits.UNLISTED_ARMS + 300 + len(sites),
         "dead_letters": 5,
     }
     counts = traffic.counts_of(running, "e")
-    assert len({cell.placement for cell in counts.cells}) == limits.PLACEMENTS + 1
+    assert len({cell.placement for cell in counts.cells}) == limits.PLACEMENTS + 2
     assert len({cell.segment for cell in counts.cells}) == limits.SEGMENTS + 1
-    assert counts.total_by_arm(columns.IMPRESSIONS)["listed"] == 100 + len(sites)
+    assert counts.total_by_arm(columns.IMPRESSIONS)["listed"] == 300 + len(sites)
 
 
 def test_a_click_reaches_an_arm_that_was_removed(running):

@@ -27,7 +27,8 @@ def test_a_decision_is_a_valid_impression_and_is_published(http, shared):
         "position": 0,
         "payload": {"image": "a.png"},
         "holdout": False,
-        "eligible_digest": "ca978112ca1b",
+        "eligible_digest": "r00000000000000010000000000",
+        "rate": 0.5,
         "context": {"device": "phone"},
     }
     assert msgspec.convert(decision, Impression).arm == "a"

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
+from stream_bandit.events.digest import without_rival
 from tests.service.calls import create, decide, path_of, refusal
 from tests.support.waiting import wait_until
 
@@ -22,6 +23,7 @@ def test_a_unit_keeps_its_arm_on_every_server(http, shared):
                 "impression_id": again["impression_id"],
                 "propensity": None,
                 "repeat": True,
+                "eligible_digest": without_rival(first["eligible_digest"]),
             }
     shared.processes[-1].kill()
     with shared.store.client() as redis:

@@ -13,7 +13,7 @@ from stream_bandit.join.changes import to_counts
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Kind, Label, Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
-from stream_bandit.join.rows import DTYPES, Rows
+from stream_bandit.join.rows import DTYPES, Rows, no_words
 from stream_bandit.join.rules import Tally
 
 
@@ -34,9 +34,8 @@ class MemoryJoin:
         """Appends the range of a source partition that begins at offset `start`."""
         labels = list({self._label(event): None for event in events})
         rows = [self._row(event, labels, offset) for offset, event in enumerate(events, start)]
-        arrays = Rows._make(
-            np.array([row[index] for row in rows], dtype) for index, dtype in enumerate(DTYPES)
-        )
+        fields = (np.array([row[index] for row in rows], dtype) for index, dtype in enumerate(DTYPES))
+        arrays = Rows(*fields, no_words(len(rows)))
         places = [place for place, event in enumerate(events) if "values" in event]
         contexts = Contexts.merged(
             [Contexts(np.array(places), np.array([events[at]["values"] for at in places]))]

@@ -17,7 +17,8 @@ app = typer.Typer()
 
 _SCENARIO_HELP = (
     "A YAML file, or one of steady, slow, drift, daily, many, churn, targeting, outage, swap, segments, "
-    "irrelevant-segments, context-linear, context-non-linear, context-irrelevant, context-two-modes."
+    "irrelevant-segments, premium, network, untargeted, bids, slates, predictions, useless-predictions, "
+    "context-linear, context-non-linear, context-irrelevant, context-two-modes."
 )
 
 
@@ -26,7 +27,9 @@ def simulate(
     scenario: Annotated[str, typer.Argument(help=_SCENARIO_HELP)],
     runs: Annotated[
         int | None,
-        typer.Option(min=1, max=100_000, help="Worlds to play.", show_default="40, or 5 with context"),
+        typer.Option(
+            min=1, max=100_000, help="Worlds to play.", show_default="40, or 5 where each request differs"
+        ),
     ] = None,
     as_json: AsJson = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw regret over time.")] = None,

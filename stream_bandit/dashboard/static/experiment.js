@@ -153,10 +153,10 @@ export function ExperimentPage({ data, query, setQuery, onChanged }) {
             <${Figure} label="Impressions" value=${count(report.impressions)} note="since the start" />
             <${Figure} label="Clicks" value=${count(report.clicks)} note="${percent(report.clicks / report.impressions)} of impressions" />
             <${Gain} label="${look.words.gain} gained over an even split" gain=${report.gain_over_even_split}
-              otherwise="needs impressions with propensities" />
+              otherwise="needs decisions forwarded whole" />
             ${data.holdout_arm || report.gain_over_holdout
               ? html`<${Gain} label="${look.words.gain} gained over the holdout" gain=${report.gain_over_holdout}
-                  otherwise="no holdout traffic yet" />`
+                  otherwise="no comparable holdout traffic yet" />`
               : html`<${Figure} label="Still in the running" value=${count(live - report.verdict.ruled_out.length)}
                   note="of ${plural(live, "live arm")}" />`}
           </div>

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints
+from stream_bandit.arrays import Floats, Ints, sum_by
 from stream_bandit.counts.terms import CONSTANT, INTERCEPT, POSITION, split_terms
 from stream_bandit.models.contextual.linear import LinearPosterior, LinearPrior, Sharing
 from stream_bandit.models.contextual.moments import Moments
-from stream_bandit.models.observations import sum_by
 
 Attributes = Mapping[str, str | bool | float]
 

@@ -13,6 +13,8 @@ from stream_bandit.models.contextual.effects import fit_linear, sharing_of
 from stream_bandit.models.contextual.mixture import MixturePosterior
 from stream_bandit.models.contextual.moments import Moments, busiest_arms, moments_of
 from stream_bandit.models.contextual.weights import Importance, Weights
+from stream_bandit.models.rivals import unexplained
+from stream_bandit.rewards import REWARDS
 
 _TEMPERATURE = 0.7
 _MOST_DRAWN = 50_000
@@ -22,11 +24,18 @@ _MIXTURE_ROWS_PER_TERM = 5
 _MISFIT = 4.0
 
 
-def fit_weights(experiment: Experiment, counts: Counts, contexts: ContextCounts, now: int) -> Weights:
+def fit_weights(
+    experiment: Experiment,
+    counts: Counts,
+    contexts: ContextCounts,
+    request_levels: dict[str, float],
+    now: int,
+) -> Weights:
     features = Features(experiment.features)
     arms = sorted({*experiment.arms_by_name, *busiest_arms(contexts)})
     # No arm has an empty name, so this one has no counts: it is any arm that is yet to come.
     moments = moments_of(counts, contexts, features.shape, [*arms, ""], now)
+    moments = moments.at_levels(np.array([request_levels.get(arm, 1.0) for arm in (*arms, "")]))
     listed = [experiment.arms_by_name.get(arm) for arm in (*arms, "")]
     terms = moments.scaling.terms
     linear, _ = fit_linear(moments, *sharing_of([arm.attributes if arm else {} for arm in listed], terms))
@@ -42,11 +51,16 @@ def fit_weights(experiment: Experiment, counts: Counts, contexts: ContextCounts,
 
     temperature = experiment.temperature or _TEMPERATURE
     draws = mean[..., None] + temperature * (draws - mean[..., None])
+    errors = np.zeros(len(mean))
+    if counts.pairs:
+        errors, variances = unexplained(arms, counts.pairs, REWARDS[experiment.reward].clumping(counts))
+        doubts = temperature * np.sqrt(variances)[:, None] * rng.standard_normal((len(mean), rows))
+        draws *= np.exp(errors[:, None] + doubts)[:, None]
     pooled = moments.gram.sum(axis=0) / max(moments.gram[:, INTERCEPT, INTERCEPT].sum(), 1e-12)
     typical = pooled[INTERCEPT] * (split_terms(terms)[0] != POSITION)
     importance = _importance(features, moments, pooled, mean[:-1])
     by_term = np.ascontiguousarray(draws.transpose(1, 0, 2), np.float32)
-    return Weights(arms, moments.scaling, typical, mean.T, by_term, temperature, importance)
+    return Weights(arms, moments.scaling, typical, mean.T, by_term, temperature, importance, np.exp(errors))
 
 
 def _fit_mixtures(

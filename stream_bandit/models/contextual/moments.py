@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit import limits
-from stream_bandit.arrays import Floats, Ints
-from stream_bandit.counts.columns import CLICKS
+from stream_bandit.arrays import Floats, Ints, sum_by
 from stream_bandit.counts.contexts import SETTLED, ContextCounts, bucket_width
 from stream_bandit.counts.table import Counts
 from stream_bandit.counts.terms import INTERCEPT, MISSING, REWARD, VALUE, FeatureShape, split_terms, term_of
 from stream_bandit.models import delay
-from stream_bandit.models.observations import delay_histogram, numbered, observe, sum_by, table_of
+from stream_bandit.models.observations import delay_histogram, numbered, observe, table_of
 
 # Arms times terms squared, which bounds a fit's time and memory. The rarest categories make way.
 _MOST_CELLS = 2_000_000
@@ -45,6 +44,10 @@ class Moments(NamedTuple):
     gram: Floats
     cross: Floats
     squares: Floats
+
+    def at_levels(self, levels: Floats) -> "Moments":
+        """Where an arm's rewards were its level times those of a standard request, and their variance likewise."""
+        return Moments(self.scaling, self.gram * levels[:, None, None], self.cross, self.squares)
 
 
 def busiest_arms(contexts: ContextCounts) -> list[str]:
@@ -92,7 +95,7 @@ def _arrived(counts: Counts, contexts: ContextCounts, now: int) -> dict[int, Flo
         return shares
     arms, arm_of_cell = numbered([*contexts.arms, *(cell.arm for cell in counts.cells)])
     own, arm_of_cell = arm_of_cell[: len(contexts.arms)], arm_of_cell[len(contexts.arms) :]
-    buckets, cell, bucket, impressions, _ = observe(counts, CLICKS)
+    buckets, cell, bucket, impressions = observe(counts)
     table = table_of(arm_of_cell[cell], bucket, impressions, (len(arms), len(buckets.start)))
     arrived = delay.arrived(
         delay_histogram(counts, arm_of_cell, len(arms)), table, buckets, now, contexts.window

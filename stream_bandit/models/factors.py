@@ -1,0 +1,35 @@
+"""What a posterior knows of requests, beside the arms' rates: each is a factor on those rates."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from stream_bandit.arrays import Floats
+
+
+class Factors(msgspec.Struct, omit_defaults=True):
+    """An arm's rate in a request is its own, times its placement's level and its position's, times
+
+        typical prediction / standard_prediction x exp(trust x edge)
+
+    where its edge is the log of its prediction over the request's typical one."""
+
+    placements: dict[str, float] = {}
+    # From the top. The last stands for all below it too.
+    positions: tuple[float, ...] = (1.0,)
+    trust: float = 1.0
+    # 0 if no impression has had a prediction.
+    standard_prediction: float = 0.0
+    # Each arm's usual edge, for requests that give no predictions.
+    edges: dict[str, float] = {}
+    # Each arm's mean value in its latest impressions. Reports use it; a decision never does.
+    bids: dict[str, float] = {}
+
+    def edges_of(self, arms: Sequence[str]) -> Floats:
+        return np.array([self.edges.get(arm, 0.0) for arm in arms]) if self.edges else np.zeros(len(arms))
+
+
+def arm_values(values: Mapping[str, float], arms: Sequence[str]) -> Floats:
+    """Where some arm has a value, one that has none is worth nothing: no bid is invented for it."""
+    return np.array([values.get(arm, 0.0) for arm in arms]) if values else np.ones(len(arms))

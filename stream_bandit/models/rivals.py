@@ -1,0 +1,194 @@
+"""Corrects arms' rates for the requests that they happened to be shown in.
+
+An arm that runs only on a good placement has a good pooled rate. Clicks in pairs of an arm and its rival have no such
+bias, but are fewer. So the pooled rates are the prior of a Bradley-Terry model of the pairs, and each hypothesis
+about how far they can be believed is weighed by its marginal likelihood.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_bandit.arrays import Floats, Ints, ratio, sum_by
+from stream_bandit.counts.pairs import EVENTS, GAP, Meetings, Pairs, nodes_of
+from stream_bandit.counts.strengths import Contests, fit_strengths
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.observations import table_of
+from stream_bandit.models.posterior import WHOLE, Posterior
+from stream_bandit.rewards import REWARDS
+from stream_bandit.times import MINUTE
+
+# Besides "the pooled rates are right": the share of their differences that is real, the variance of the log rate
+# that they leave unexplained, and the prior odds.
+_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 0.05), (0.0, 0.1, 0.05), (0.0, 0.5, 0.02)]
+# The variance of an arm's log rate when nothing is assumed, and that of the field's.
+_VAGUE, _FIELD_VARIANCE = 1.0, 10.0
+# The variance of a change in an arm's log rate, and a first guess at the share of arms that have had one.
+_CHANGE_VARIANCE, _CHANGED = 0.15, 0.02
+
+
+class Pooled(NamedTuple):
+    """By arm: what its rate over all time is, over its rate now; the share of its clicks that have arrived; and
+    its exposure. Then how many events are worth one independent event."""
+
+    lifetime_ratio: Floats
+    arrived: Floats
+    exposure: Floats
+    clumping: float
+
+
+class _Fit(NamedTuple):
+    log_evidence: float
+    mean: Floats
+    variance: Floats
+
+
+def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pooled: Pooled) -> Posterior:
+    """The posterior's first rows are those of the whole experiment, in the order of its arms."""
+    layout, rate, arms = posterior.layout, REWARDS[experiment.reward].rate, len(posterior.layout.arms)
+    pairs, shown, rival = pairs.among(nodes_of(layout.rows))
+    if not pairs.sums[:, EVENTS].sum() > 0:
+        return posterior
+
+    # 1. Log rates, relative to the prior's and to their segment's level. The last row is the prior's.
+    alpha, beta = posterior.parameters[:, :2].T
+    levels = np.log([posterior.levels.get(name, 1.0) if name else 1.0 for name in layout.segments])
+    origin = np.log(rate.mean(alpha[-1], beta[-1])) + np.append(levels[layout.segment], 0)
+    now, variance = np.log(rate.mean(alpha, beta)) - origin, rate.dispersion(rate.mean(alpha, beta)) / alpha
+    arm = np.append(layout.arm, arms)
+    lifetime = now + np.log(np.append(pooled.lifetime_ratio, 1))[arm]
+
+    # 2. The contests, between arms and then between rows. The index after the last is the field's.
+    wins, gaps = _wins(pairs, pooled.clumping)
+    lag = np.log(np.append(pooled.arrived, 1))
+    gaps = gaps * posterior.factors.trust + wins * (lag[arm[shown]] - lag[arm[rival]])
+    between_arms = Meetings.of(arm[shown], arm[rival])
+    meetings = Meetings.of(shown, rival) if experiment.segment_by else between_arms
+    weights = np.ones(len(wins))
+    if experiment.half_life is None:
+        weights = _since_changes(meetings, wins, gaps, shown, rival, pairs.end, len(now))
+    contests = meetings.contests(wins * weights, gaps * weights)
+
+    # 3. Without the pooled rates, an arm in a segment is best guessed at by its contests in all segments.
+    base, base_variance = np.zeros((2, len(now)))
+    if experiment.segment_by:
+        overall = _fit(between_arms.contests(wins * weights, gaps * weights), base[: arms + 1], 0.25)
+        base, base_variance = overall.mean[arm], overall.variance[arm] * (arm < arms)
+    unbiased = max(_fit(contests, centre, variance).log_evidence for centre in (now, lifetime))
+    fits = [
+        _fit(
+            contests,
+            real * lifetime + (1 - real) * base,
+            real**2 * variance + more + (1 - real) * base_variance,
+        )
+        for real, more, _ in _BIASES
+    ]
+    chances = _chances([unbiased, *(fit.log_evidence for fit in fits)])
+    if chances[0] > 0.99:
+        return posterior
+
+    # 4. Each fit is shifted so that all arms together still expect the events that they had.
+    exposure = np.append(pooled.exposure, 0)
+    means, variances = [now], [variance]
+    for fit in fits:
+        mean, spread = fit.mean.copy(), np.maximum(fit.variance, variance)
+        if experiment.segment_by:
+            sizes = 1 / spread * (np.append(layout.segment, 0) > 0)
+            mean[:arms] = ratio(sum_by(arm, mean * sizes, arms + 1), sum_by(arm, sizes, arms + 1))[:arms]
+            spread[:arms] = np.maximum(base_variance, variance)[:arms]
+        mean += np.log(exposure[:arms] @ np.exp(now[:arms]) / (exposure[:arms] @ np.exp(mean[:arms])))
+        mean[-1], spread[-1] = mean[:arms].mean(), mean[:arms].var() + spread[:arms].mean()
+        means.append(mean)
+        variances.append(spread)
+    mean, spread = _mixed(chances, np.array(means), np.array(variances))
+
+    parameters = posterior.parameters.copy()
+    rates = np.minimum(np.exp(mean + origin), rate.ceiling * (1 - 1e-3))
+    parameters[:, 0], parameters[:, 1] = rate.matching(rates, spread / rate.dispersion(rates) ** 2)
+    return replace(posterior, parameters=parameters)
+
+
+def unexplained(arms: Sequence[str], pairs: Pairs, clumping: float) -> tuple[Floats, Floats]:
+    """For a model whose own predictions are the pairs' gaps: the log of the factor by which it errs on each arm,
+    and that log's variance. The last entries are for any other arm."""
+    pairs, shown, rival = pairs.among(nodes_of((WHOLE, arm) for arm in arms))
+    zeros = np.zeros(len(arms) + 1)
+    if not pairs.sums[:, EVENTS].sum() > 0:
+        return zeros, zeros
+    wins, gaps = _wins(pairs, clumping)
+    # The model's early errors are long mended, so a pair counts as much as the share of all that came before it.
+    weights = (
+        sum_by(bucket := np.unique(pairs.start, return_inverse=True)[1], wins, 0).cumsum()[bucket]
+        / wins.sum()
+    )
+    contests = Meetings.of(shown, rival).contests(wins * weights, gaps * weights)
+    fits = [_fit(contests, zeros, more) for more in (1e-6, *(more for _, more, _ in _BIASES))]
+    chances = _chances([fit.log_evidence for fit in fits])
+    mean = chances @ [fit.mean for fit in fits]
+    variance = chances @ [fit.variance for fit in fits]
+    mean[-1] = variance[-1] = 0
+    return mean, variance
+
+
+def _wins(pairs: Pairs, clumping: float) -> tuple[Floats, Floats]:
+    """Scaled to vary as counts do: the two weights of a pair add up to 1, so on average a click weighs a half."""
+    return pairs.sums[:, EVENTS] * 2 / clumping, pairs.sums[:, GAP] * 2 / clumping
+
+
+def _fit(contests: Contests, centre: Floats, variance: Floats | float) -> _Fit:
+    """The last arm is the field. The evidence is Laplace's, with each arm's curvature taken by itself."""
+    precision = 1 / np.broadcast_to(variance, len(centre)).copy()
+    precision[-1] = 1 / _FIELD_VARIANCE
+    mean = fit_strengths(contests, centre, precision)
+    curvature = contests.by_arm(contests.information(mean), len(mean)) + precision
+    misfit = precision @ (mean - centre) ** 2 + np.log(curvature / precision).sum()
+    return _Fit(contests.log_likelihood(mean) - misfit / 2, mean, 1 / curvature)
+
+
+def _chances(log_evidence: list[float]) -> Floats:
+    fit = np.array(log_evidence) + np.log([1, *(odds for _, _, odds in _BIASES)])
+    odds = np.exp(fit - fit.max())
+    return np.asarray(odds / odds.sum())
+
+
+def _mixed(chances: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    mean = chances @ means
+    return mean, np.exp(chances @ np.log(variances)) + chances @ (means - mean) ** 2
+
+
+def _since_changes(
+    meetings: Meetings, wins: Floats, gaps: Floats, shown: Ints, rival: Ints, times: Ints, size: int
+) -> Floats:
+    """A weight for each entry, which is small if one of its arms has probably changed since.
+
+    Time is cut into periods that double with age. If an arm changed at a cut, its wins since then differ from
+    those that its lifetime strength expects."""
+    # 1. Each arm's surplus of wins, and its information, since each cut and before it.
+    period = np.unique(np.log2(1 + (times.max() - times) / MINUTE).astype(np.int64), return_inverse=True)[1]
+    if not (cuts := int(period.max())):
+        return np.ones(len(wins))
+    contests = meetings.contests(wins, gaps)
+    chance = contests.chances(_fit(contests, np.zeros(size), _VAGUE).mean)[meetings.pair]
+    chance = np.where(meetings.is_first, chance, 1 - chance)
+    both, periods, shape = np.append(shown, rival), np.tile(period, 2), (size, cuts + 1)
+    surplus = table_of(both, periods, np.outer([1, -1], wins * (1 - chance)).ravel(), shape).cumsum(1)
+    # Unlike the likelihood's curvature, this stays honest where a rare arm's lifetime strength fits its few clicks.
+    known = table_of(both, periods, np.tile(wins * chance * (1 - chance), 2), shape).cumsum(1)
+    since, before = known[:, :-1], known[:, -1:] - known[:, :-1]
+    share = ratio(since, known[:, -1:])
+
+    # 2. The odds of a change at each cut. Where many arms have changed, each is likelier to have.
+    widening = 1 + _CHANGE_VARIANCE * share * before
+    score = surplus[:, :-1] - share * surplus[:, -1:]
+    odds = np.exp(np.minimum(score**2 * _CHANGE_VARIANCE / widening / 2, 50)) / np.sqrt(widening) / cuts
+    changed = _CHANGED
+    for _ in range(3):
+        chances = odds * changed / (1 - changed + changed * odds.sum(1, keepdims=True))
+        changed = (chances.sum() + 10 * _CHANGED) / (np.count_nonzero(known[:, -1]) + 10)
+
+    # 3. What came before a change is worth no more than the change's own prior.
+    lost = (chances * (1 - 1 / (1 + _CHANGE_VARIANCE * before))).cumsum(1)
+    kept = np.pad(1 - lost, [(0, 0), (1, 0)], constant_values=1).clip(0)
+    return np.asarray(np.minimum(kept[shown, period], kept[rival, period]))
