@@ -11,6 +11,7 @@ from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.outliers import lone_outlier
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.models.factors import arm_values
 from stream_bandit.models.policies import even_share
 
@@ -186,7 +187,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
         even_spread=summed(by_bucket(columns.EVEN_SPREAD) * factor**2),
         even_baseline=summed(by_bucket(columns.EVEN_BASELINE) * factor),
         even_gain=summed(by_bucket(columns.EVEN_GAIN) * factor),
-        floor_weight=len(arms) / max(even_share(experiment), _LEAST_FLOOR),
+        floor_weight=len(arms) / max(even_share(experiment, FIRST_FLOOR), _LEAST_FLOOR),
     )
     _leave_out_an_odd_propensity(rounds)
     if experiment.reward != "click":

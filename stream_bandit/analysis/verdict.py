@@ -91,7 +91,7 @@ def _why_not(
     listed = np.where(rounds.decided[rounds.round], rounds.eligible, rounds.logged * standing.sum())
     starved = rivals & (own > 0) & (share * ratio(rounds.by_arm(listed * closed), own) < 0.1)
     clicks = (rounds.reward @ closed) / rounds.reward_size
-    if even_share(experiment) < 0.1 and starved.any() and clicks >= _FEW_CLICKS * standing.sum():
+    if even_share(experiment, 0) < 0.1 and starved.any() and clicks >= _FEW_CLICKS * standing.sum():
         return "low_floor", (
             "With so low a floor, the trailing arms are shown too rarely to be ruled out. "
             "That earns more now; set `floor` to about 0.2 if you need a verdict."

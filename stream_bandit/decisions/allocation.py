@@ -109,7 +109,7 @@ def build_allocation(
         archived=stored.archived,
         arms=[AllocatedArm(a.name, a.payload, a.min_share, a.paused, a.start, a.end) for a in arms],
         auto_arms=experiment.auto_arms and not stored.archived,
-        floor=even_share(experiment),
+        floor=even_share(experiment, posterior.factors.floor),
         holdout=AllocatedHoldout(holdout.arm, holdout.share) if holdout else None,
         segment_by=list(experiment.segment_by),
         segments={segment: split(segment) for segment in segments},

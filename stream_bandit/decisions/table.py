@@ -140,7 +140,7 @@ def _facts(experiment: Experiment, arms: list[str]) -> Floats:
 def _settings(experiment: Experiment, posterior: Posterior, spares: int) -> Floats:
     factors = posterior.factors
     settings = np.append(np.zeros(kernel.POSITIONS), factors.positions)
-    settings[kernel.FLOOR] = even_share(experiment)
+    settings[kernel.FLOOR] = even_share(experiment, factors.floor)
     settings[kernel.HOLDOUT] = experiment.holdout.share if experiment.holdout else 0
     settings[kernel.IS_STICKY], settings[kernel.SPARES] = bool(experiment.sticky), spares
     settings[kernel.TRUST], settings[kernel.STANDARD] = factors.trust, factors.standard_prediction

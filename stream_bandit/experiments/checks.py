@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 
 from stream_bandit import limits
-from stream_bandit.experiments.fields import DEFAULT_FLOOR
+from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.times import format_duration
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def _check_shares(experiment: "Experiment") -> None:
     shares = {
         "min_share": sum(arm.min_share for arm in experiment.arms),
         "holdout.share": experiment.holdout.share if experiment.holdout else 0.0,
-        # The default floor gives way, so that a fixed 50/50 split needs no `floor: 0`.
-        "floor": 0.0 if experiment.floor == DEFAULT_FLOOR else experiment.floor,
+        # A floor as small as the default gives way, so that a fixed 50/50 split needs no `floor: 0`.
+        "floor": experiment.floor if experiment.floor and experiment.floor > FIRST_FLOOR else 0.0,
     }
     if (total := sum(shares.values())) > 1 + 1e-9:
         fields = ", ".join(field for field, share in shares.items() if share)

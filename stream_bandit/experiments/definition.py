@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from stream_bandit import limits
 from stream_bandit.experiments.checks import check_experiment
-from stream_bandit.experiments.fields import DEFAULT_FLOOR, Definition, Holdout, Name, Period, Prior, Share
+from stream_bandit.experiments.fields import Definition, Holdout, Name, Period, Prior, Share
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE, Duration, Time
 
@@ -66,7 +66,7 @@ class Experiment(Definition):
     temperature: float | None = Field(None, gt=0)
     half_life: Duration | None = Field(None, gt=0)
     epsilon: Share = Field(0.1, description="How often `epsilon-greedy` explores.")
-    floor: Share = DEFAULT_FLOOR
+    floor: Share | None = Field(None, description="By default 1%, and less as traffic grows.")
     segment_by: tuple[Name, ...] = Field((), max_length=limits.SEGMENT_FIELDS)
     features: dict[Name, Literal["numeric", "categorical"]] = Field({}, max_length=limits.FEATURES)
     model: Literal["linear", "mixture"] | None = None

@@ -7,7 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from stream_bandit import limits
 from stream_bandit.times import Time
 
-DEFAULT_FLOOR = 0.01
+# The default floor starts here, and shrinks as traffic grows.
+FIRST_FLOOR = 0.01
 
 
 def _integer_as_text(value: object) -> object:

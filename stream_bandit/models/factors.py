@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Floats
+from stream_bandit.experiments.fields import FIRST_FLOOR
 
 
 class Factors(msgspec.Struct, omit_defaults=True):
@@ -25,6 +26,8 @@ class Factors(msgspec.Struct, omit_defaults=True):
     edges: dict[str, float] = {}
     # Each arm's mean value in its latest impressions. Reports use it; a decision never does.
     bids: dict[str, float] = {}
+    # For an experiment that sets no `floor`.
+    floor: float = FIRST_FLOOR
 
     def edges_of(self, arms: Sequence[str]) -> Floats:
         return np.array([self.edges.get(arm, 0.0) for arm in arms]) if self.edges else np.zeros(len(arms))

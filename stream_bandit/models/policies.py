@@ -19,10 +19,11 @@ _OPTIMISM = 0.4
 _WIDEST_DEVIATION = 1.2
 
 
-def even_share(experiment: Experiment) -> float:
+def even_share(experiment: Experiment, default_floor: float) -> float:
     """The share of traffic that is spread evenly over the eligible arms, whatever their scores and values."""
+    floor = default_floor if experiment.floor is None else experiment.floor
     by_policy = {"uniform": 1.0, "epsilon-greedy": experiment.epsilon}.get(experiment.policy, 0.0)
-    return 1 - (1 - by_policy) * (1 - experiment.floor) if by_policy else experiment.floor
+    return 1 - (1 - by_policy) * (1 - floor) if by_policy else floor
 
 
 def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
