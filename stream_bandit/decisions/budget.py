@@ -7,8 +7,7 @@ _CELLS_FOR_AN_ARM = 100
 _CELLS_FOR_A_TABLE = 10_000
 
 # Every decision reads all of its arms' rows, so more of them give finer shares and slower decisions.
-_ROWS_BY_MOST_ARMS = {4: 1024, 8: 512, 256: 256}
-_ROWS_OF_A_WIDE_TABLE = 128
+_ROWS_BY_MOST_ARMS = {4: 1024, 8: 512, 64: 256, 512: 128}
 _FEWEST_ROWS = 64
 
 
@@ -28,9 +27,7 @@ class DrawBudget:
 
     def spend(self, arms: int, now: float) -> int:
         """Pays for a table, and returns how many rows it may have."""
-        rows = next(
-            (rows for most, rows in _ROWS_BY_MOST_ARMS.items() if arms <= most), _ROWS_OF_A_WIDE_TABLE
-        )
+        rows = next((rows for most, rows in _ROWS_BY_MOST_ARMS.items() if arms <= most), _FEWEST_ROWS)
         if self.share_left(now) < 0.25:
             rows = _FEWEST_ROWS
         self._saved = max(-_MOST_SAVED, self._saved - arms * (rows + _CELLS_FOR_AN_ARM) - _CELLS_FOR_A_TABLE)

@@ -110,7 +110,7 @@ class Chooser:
         lineup, level, group = table.lineup, 1.0, kernel.BY_CHANCE
         names = arms if type(arms) is list else lineup.live if arms is None else as_list(arms)
         try:
-            ids = lineup.live_ids if arms is None else b"".join(map(lineup.__getitem__, names))
+            ids = lineup.live_ids if arms is None else lineup.pack(names)
             bids = lineup.pack_numbers(values) if values else b""
             predicted = lineup.pack_numbers(predictions) if predictions else b""
         except (ValueError, TypeError, AttributeError, OverflowError, struct.error):

@@ -183,35 +183,35 @@ def _rank(draws: _Array, terms: Floats, arms: Floats, trust: float, slots: int) 
     for index in range(len(arms)):
         if arms[index, VALUE] > highest:
             highest = arms[index, VALUE]
-    # The last line of each holds the arm that is finding its place.
+    # The last line of each holds the arm that is finding its place. The loops over rows become vector instructions.
     best, ranking = np.full((slots + 1, rows), -np.inf, np.float32), np.zeros((slots + 1, rows), np.int32)
-    scores, moving = best[slots], ranking[slots]
     for index in range(len(arms)):
         factor, base = math.exp(trust * arms[index, EDGE]) if arms[index, EDGE] else 1.0, np.float32(0)
         if arms[index, VALUE] > 0:
             factor *= arms[index, VALUE] / highest
         elif highest:
             base = np.float32(_UNVALUED)
+        column, size = np.uint32(arms[index, _COLUMN]), np.float32(factor)
         for row in range(rows):
-            scores[row], moving[row] = base, index
-        for term in range(len(terms)):
-            own, size = (
-                draws[int(arms[index, _COLUMN]), int(terms[term, 0])],
-                np.float32(factor * terms[term, 1]),
-            )
+            best[slots, row], ranking[slots, row] = base + size * draws[column, 0, row], index
+        for term in range(1, len(terms)):
+            line, size = np.uint32(terms[term, 0]), np.float32(factor * terms[term, 1])
             for row in range(rows):
-                scores[row] += size * own[row]
+                best[slots, row] += size * draws[column, line, row]
         if arms[index, _TURN]:
-            turn, unturned = int(arms[index, _TURN]), scores.copy()
+            turn, unturned = int(arms[index, _TURN]), best[slots].copy()
             for row in range(rows):
-                scores[row] = unturned[(row + turn) % rows]
+                best[slots, row] = unturned[(row + turn) % rows]
         for slot in range(slots):
-            held, holders = best[slot], ranking[slot]
             for row in range(rows):
-                score, arm, other_score, other = scores[row], moving[row], held[row], holders[row]
+                score, arm = best[slots, row], ranking[slots, row]
+                other_score, other = best[slot, row], ranking[slot, row]
                 wins = score > other_score
-                held[row], scores[row] = (score if wins else other_score), (other_score if wins else score)
-                holders[row], moving[row] = (arm if wins else other), (other if wins else arm)
+                best[slot, row], best[slots, row] = (
+                    (score if wins else other_score),
+                    (other_score if wins else score),
+                )
+                ranking[slot, row], ranking[slots, row] = (arm if wins else other), (other if wins else arm)
     return ranking[:slots]
 
 
@@ -240,11 +240,12 @@ def _chances(ranking: _Array, arms: Floats, floor: float, policy: float) -> Floa
     """Slots x arms. An arm keeps its place when one above it is pinned, and drops a place when one below it is."""
     slots, rows = ranking.shape
     chances, wins, pinned = np.empty((slots, len(arms))), np.zeros((slots, len(arms)), np.int32), 0.0
+    even, for_a_win = floor / len(arms), policy / rows
     for slot in range(slots):
         for row in range(rows):
             wins[slot, np.uint32(ranking[slot, row])] += 1
         for index in range(len(arms)):
-            chances[slot, index] = floor / len(arms) + policy * wins[slot, index] / rows
+            chances[slot, index] = even + for_a_win * wins[slot, index]
     for index in range(len(arms)):
         chances[0, index] += arms[index, _PIN]
         pinned += arms[index, _PIN]

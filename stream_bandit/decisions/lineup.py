@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from operator import itemgetter
 from struct import Struct
 from typing import Any
 
@@ -14,6 +15,7 @@ from stream_bandit.times import MINUTE
 
 # So that with `arms: auto`, those that the posterior no longer has leave the tables.
 _LONGEST = 5 * MINUTE
+_BLANK = object()
 
 
 class Lineup(dict[Any, bytes]):
@@ -30,7 +32,7 @@ class Lineup(dict[Any, bytes]):
         self._columns: dict[str, int] = {}
         self.include(experiment.arms_by_name if arms is None else arms)
         self.live = self.arms.copy()
-        self.live_ids = b"".join(map(self.__getitem__, self.live))
+        self.live_ids = self.pack(self.live)
 
     def include(self, arms: Iterable[str]) -> None:
         """Gives a column to each usable arm that has none."""
@@ -39,11 +41,17 @@ class Lineup(dict[Any, bytes]):
             self.arms += new
             self.clear()
 
+    def pack(self, names: Iterable[Any]) -> bytes:
+        # Twice as quick as looking each one up. With the blank there is a tuple to join, even for one name.
+        return b"".join(itemgetter(_BLANK, *names)(self))
+
     def pack_numbers(self, numbers: Mapping[Any, float]) -> bytes:
         """Some arms' ids, and then their numbers."""
-        return b"".join(map(self.__getitem__, numbers)) + doubles(len(numbers)).pack(*numbers.values())
+        return self.pack(numbers) + doubles(len(numbers)).pack(*numbers.values())
 
     def __missing__(self, spelling: object) -> bytes:
+        if spelling is _BLANK:
+            return self.setdefault(spelling, b"")
         if spelling not in self._columns:
             check_fields(arms=[plain_value(spelling)])
         arm = str(spelling)

@@ -10,6 +10,9 @@ from stream_bandit.models.observations import Buckets
 
 # An arm's own delays count as much as all arms' once it has this many clicks.
 _POOLED_CLICKS = 20.0
+# A bin counts in full only if its impressions would have had well over this many clicks in all. Otherwise a click
+# on one stray old impression would say that nearly all clicks are still to come.
+_FEW_CLICKS = 3.0
 
 
 class Arrived(NamedTuple):
@@ -29,13 +32,15 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
     if not len(used):
         return complete
     histogram = histogram[:, used]
-    due = _due(DELAY_EDGES[used], buckets, now, window)
+    due = _due(DELAY_EDGES[used], histogram.sum(0), buckets, now, window)
     if due[-1].min() == 1:
         return complete
     # Each bin's clicks are set against only the impressions that are old enough to have had them.
     at_risk = impressions @ due
+    mean_rate = histogram.sum() / impressions.sum()
+    backing = 1 / (1 + (_FEW_CLICKS / (mean_rate * at_risk.sum(0))) ** 2)
+    histogram = histogram * (backing / backing.max())
     clicks, by_bin = histogram.sum(1, keepdims=True), histogram.sum(0)
-    mean_rate = clicks.sum() / impressions.sum()
 
     def rates(shares: Floats) -> Floats:
         return np.asarray((clicks + 1) / ((at_risk * shares).sum(1, keepdims=True) + 1 / mean_rate))
@@ -52,12 +57,13 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
     return Arrived(share, 1 / (1 + rates(shares) * impressions * doubt**2 / np.maximum(share, 1e-9)))
 
 
-def _due(edges: Ints, buckets: Buckets, now: int, window: int) -> Floats:
+def _due(edges: Ints, clicks: Floats, buckets: Buckets, now: int, window: int) -> Floats:
     """Buckets x bins: how much of the bin that ends at each edge lies within the bucket's age."""
     ages = now - buckets.time
-    if now - buckets.start[0] < edges[-1] / 2:
-        # A click this late shows that the stream is further on than `now` says.
-        ages += edges[-1] - ages[0]
+    latest = edges[::-1][clicks[::-1].cumsum().searchsorted(min(_FEW_CLICKS, clicks.sum() / 2))]
+    if now - buckets.start[0] < latest / 2:
+        # Several clicks this late show that the stream is further on than `now` says.
+        ages += latest - ages[0]
     ages = np.maximum(ages, 1)
     ends = np.minimum(edges, min(window, ages[0]))
     starts = np.minimum(edges / 2, ends / 1.5)

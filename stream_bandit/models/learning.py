@@ -8,10 +8,12 @@ from stream_bandit.arrays import Floats, Ints, ratio, sum_by
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.models import delay
 from stream_bandit.models.drift import current_rates
 from stream_bandit.models.factors import Factors
 from stream_bandit.models.observations import delay_histogram, numbered, observe, table_of
+from stream_bandit.models.odd_rewards import tamed
 from stream_bandit.models.periods import outages, period_levels
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
 from stream_bandit.models.predictions import Predicted, adjust
@@ -20,10 +22,12 @@ from stream_bandit.models.rivals import Pooled, with_rivals
 from stream_bandit.models.segments import SegmentEffects, fit_segments
 from stream_bandit.models.surroundings import Levels, fit_levels
 from stream_bandit.rewards import REWARDS
-from stream_bandit.times import HOUR
+from stream_bandit.times import DAY, HOUR
 
 # In a segment, the sizes of an arm's events elsewhere count as at most this many events.
 _BORROWED_SIZES = 50
+# The default floor is the share of this period's traffic that would have brought each arm so many events.
+_FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 10
 
 
 class Learned(NamedTuple):
@@ -35,6 +39,7 @@ class Learned(NamedTuple):
 
 def learn(experiment: Experiment, counts: Counts, now: int) -> Learned:
     """`counts` are already weighed, and hold at least one impression."""
+    counts = tamed(experiment, counts)
     study = _Study(experiment, counts, now)
     before = study.exposure_table.sum(1)
     study.allow_for_predictions()
@@ -42,6 +47,7 @@ def learn(experiment: Experiment, counts: Counts, now: int) -> Learned:
     request_levels = (study.exposure_table.sum(1) + 1e-9) / (before + 1e-9)
     study.allow_for_positions()
     study.note_bids()
+    study.set_floor()
     posterior = study.by_segment() if experiment.segment_by else study.as_a_whole()
     if counts.pairs and not experiment.is_contextual:
         posterior = with_rivals(experiment, posterior, counts.pairs, study.pooled)
@@ -117,6 +123,12 @@ class _Study:
             bids = self._by_bucket(self.entries.of(self.counts, columns.BID))
             means = ratio((bids * is_recent).sum(1), (shown * is_recent).sum(1)).tolist()
             self.factors.bids = {arm: mean for arm, mean in zip(self.arms, means, strict=True) if mean}
+
+    def set_floor(self) -> None:
+        """What the floor buys, noticing a loser that rises, takes a number of clicks and not a share of them."""
+        is_recent = self.times >= self.times[-1] - _FLOOR_PERIOD
+        arms, events = np.count_nonzero(self.exposure_table @ is_recent), self.events_table.sum(0) @ is_recent
+        self.factors.floor = float(min(FIRST_FLOOR, _FLOOR_EVENTS * max(arms, 1) / (events + 1)))
 
     def arm_rates(self) -> tuple[Floats, Floats]:
         events, exposure = self.events_table, self.exposure_table

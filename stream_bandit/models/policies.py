@@ -10,10 +10,10 @@ from stream_bandit.arrays import Floats
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.belief import Belief
 
-# The default policy draws from a narrower distribution than the posterior, set a little above its centre; both
-# are in standard deviations. Narrow draws waste less on arms that have lost, and the optimism makes it rarer
-# that they lock out an arm that was merely unlucky.
-_TEMPERATURE = 0.45
+# The default policy draws from a narrower distribution than the posterior, which wastes less on arms that have
+# lost. It sets the draws √(_OPTIMISM x log(the most shown arm's exposure / the arm's own)) standard deviations above
+# the centre, so an arm that was merely unlucky is always tried again, and soon.
+_TEMPERATURE = 0.25
 _OPTIMISM = 0.4
 # Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
 _WIDEST_DEVIATION = 1.2
@@ -33,7 +33,8 @@ def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     deviation = np.minimum(np.sqrt(rate.natural_variance(alpha, beta)), _WIDEST_DEVIATION)
     natural: Any = rng.standard_normal((len(alpha), rows), np.float32)
     natural *= (_TEMPERATURE * deviation).astype(np.float32)[:, None]
-    natural += (np.log(alpha / beta) + _OPTIMISM * deviation).astype(np.float32)[:, None]
+    trailing = np.log(np.maximum(belief.exposures.max(initial=0) / rate.exposure_of(alpha, beta), 1))
+    natural += (np.log(alpha / beta) + np.sqrt(_OPTIMISM * trailing) * deviation).astype(np.float32)[:, None]
     rates = rate.from_natural(natural)
     # Sizes are drawn at full width, since their tails may not have shown yet.
     return untied(rates * belief.draw_size(rows, rng).T, rng) if belief.sizes.size else rates

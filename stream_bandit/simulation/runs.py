@@ -35,15 +35,17 @@ class Run(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """`standard_error` is None after a single run."""
+    """The mean regret, and that of the unlucky runs. `standard_error` is None after a single run."""
 
     regret: float
     standard_error: float | None
+    p95: float
+    worst: float
 
 
 def summarise(regrets: Sequence[float]) -> Summary:
     error = float(np.std(regrets, ddof=1) / np.sqrt(len(regrets))) if len(regrets) > 1 else None
-    return Summary(float(np.mean(regrets)), error)
+    return Summary(float(np.mean(regrets)), error, float(np.quantile(regrets, 0.95)), float(max(regrets)))
 
 
 def play(learner: Learner) -> Run:

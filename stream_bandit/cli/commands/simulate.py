@@ -80,9 +80,17 @@ def _print_table(summaries: dict[str, "Summary"], runs: int) -> None:
             name,
             f"{regret:.2%}",
             "" if error is None else f"{error:.2%}",
+            f"{p95:.2%}",
+            f"{worst:.2%}",
             f"{regret / textbook:.2f}" if textbook else "",
         )
-        for name, (regret, error) in summaries.items()
+        for name, (regret, error, p95, worst) in summaries.items()
     ]
-    print(table(["Policy"], ["Clicks lost", "Standard error", "Of textbook's"], rows))
+    print(
+        table(
+            ["Policy"],
+            ["Clicks lost", "Standard error", "95th percentile", "Worst run", "Of textbook's"],
+            rows,
+        )
+    )
     print(f"Mean of {counted(runs, 'run')}")
