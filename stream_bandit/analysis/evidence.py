@@ -124,11 +124,12 @@ def from_rivals(experiment: Experiment, counts: Counts, arms: list[str], is_live
     resistance = inverse.diagonal()[best, None] + inverse.diagonal() - 2 * inverse[best]
     variance = resistance * np.maximum(np.maximum(dispersion[best, None], dispersion), 0.5)
 
-    # 4. The other arm's shortfall, as a share of the challenger's rate. Its own part of the variance is what it
-    # would be if it were as good.
-    relative = np.exp(np.minimum(strength - strength[best, None], 0))
-    its_part = np.minimum(own, variance)
-    variance = np.maximum(variance - its_part, own[best, None]) + its_part * relative + 1e-12
+    # 4. The other arm's shortfall, as a share of the challenger's rate. The challenger's clicks add their variance
+    # as seen, and the other's what it would be if it were as good. What the arms between them add is taken on
+    # the log scale, halfway between those two views.
+    lead = np.maximum(strength[best, None] - strength, 1e-9)
+    relative, between = np.exp(-lead), np.maximum(variance - own - own[best, None], 0)
+    variance = own[best, None] + own * relative + between * (np.expm1(-lead) / lead) ** 2 + 1e-12
     log_evidence = np.full((len(challengers), len(arms)), -np.inf)
     log_evidence[:, compared[is_arm]] = _wealth((1 - relative) / variance, 1 / variance, _BETS_ON_PAIRS)[
         :, is_arm

@@ -18,12 +18,14 @@ from stream_bandit.times import DAY
 
 _PERIODS = 14
 _NEWEST_PERIOD_EVENTS = 20
+_FEWEST_PERIOD_EVENTS = 3
 # The variance that an arm's rate gains over the whole history, on the natural scale.
 _DRIFTS = np.array([0.01, 0.05, 0.25, 1.25, 8.0])
 # The prior: odds of drift at all, and the variance a day at which it is most likely.
 _DRIFT_ODDS = 0.1
 _USUAL_DRIFT = 0.05
-_ARM_JUMP_ODDS = 0.005
+# The odds of a jump anywhere in the history, and the most for one between two given periods.
+_JUMP_ODDS_IN_ALL, _ARM_JUMP_ODDS = 0.03, 0.005
 # A change between periods is a possible jump once its deviance is this large; then every arm gains _JUMP.
 _SURPRISE = 10
 _JUMP = 0.1
@@ -56,8 +58,8 @@ def current_rates(
         return alpha, beta
 
     # Buckets merge into periods that widen with age. Only the guessed levels within a period are kept.
-    firsts = _period_starts(clock[-1] - clock, events.sum(0))
     traffic = exposure.sum(0) + _TINY
+    firsts = _period_starts(clock[-1] - clock, traffic * totals.sum() / traffic.sum())
     shown, timed, levelled = np.add.reduceat([traffic, traffic * clock, traffic * levels], firsts, 1)
     guess = (alpha - prior.alpha + 0.5) / (exposure @ levels + 0.5 * traffic.sum() / totals.sum())
     events = np.add.reduceat(events, firsts, 1).T
@@ -87,7 +89,7 @@ def current_rates(
         # If nothing moves, the conjugate posterior is exact.
         means[0], variances[0] = np.log(alpha / beta), rate.natural_variance(alpha, beta)
     mean, variance = _mixed(weights[:, None], _aligned(weights, means, variances), variances)
-    if arms_move and (still := weights[of_arms == 0].sum()):
+    if arms_move and len(firsts) > 1 and (still := weights[of_arms == 0].sum()):
         level = weights @ level
         factors = np.exp((level - level @ shown / shown.sum()) * rate.dispersion(rate.from_natural(centre)))
         chances, means, variances = lone_changes(rate, events, exposure * factors[:, None], days, prior)
@@ -97,10 +99,17 @@ def current_rates(
 
 
 def _period_starts(ages: Floats, events: Floats) -> Ints:
+    """`events` are those expected of each bucket, so that no cut follows a run of luck."""
     enough = min(int(events[::-1].cumsum().searchsorted(_NEWEST_PERIOD_EVENTS)), len(ages) - 1)
     newest = max(ages[-1 - enough], ages[-2], SHORTEST_PERIOD)
     growth = max(np.log(ages[0] / newest) / (_PERIODS - 1.001), 0.35)
-    return run_starts(np.log(np.maximum(ages / newest, 0.99)) // growth).nonzero()[0]
+    cuts = run_starts(np.log(np.maximum(ages / newest, 0.99)) // growth).nonzero()[0]
+    # A stray impression makes no period of its own, but joins the next.
+    before, starts = events.cumsum() - events, [0]
+    for cut in cuts[1:].tolist():
+        if before[cut] - before[starts[-1]] >= _FEWEST_PERIOD_EVENTS:
+            starts.append(cut)
+    return np.array(starts)
 
 
 def _linearised(rate: Rate, events: Floats, exposure: Floats, guess: Floats) -> tuple[Floats, Floats]:
@@ -141,7 +150,9 @@ def _arm_hypotheses(days: Floats, jumps: Floats, arms_move: bool) -> tuple[Float
     odds = np.append(1, _DRIFT_ODDS / (1 + (np.log(speeds[1:] / _USUAL_DRIFT) / 2) ** 2) ** 2)
     steps = (days[:, None] * speeds)[:, :, None].repeat(jumps.shape[1], 2)
     if arms_move and jumps.any():
-        return np.concatenate([steps, jumps[:, None]], 1), np.append(odds, _ARM_JUMP_ODDS)
+        # A jump is as likely at any moment, so a short period's luck is seldom one.
+        likely = min(_JUMP_ODDS_IN_ALL * days[jumps.any(1)].max() / (days.sum() + _TINY), _ARM_JUMP_ODDS)
+        return np.concatenate([steps, jumps[:, None]], 1), np.append(odds, likely + _TINY)
     return steps, odds
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise, repeat
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.counts.table import Counts
@@ -148,12 +149,12 @@ class RequestLearner:
             yield from (flat[first:stop] for first, stop in pairwise(cuts))
 
     def _label_of(self, decision: Decision, flags: int) -> int:
-        key = decision.arm, decision.placement or "", decision.position, decision.holdout, flags
-        if key not in self._label_numbers:
-            experiment = self.experiment
-            label = Label(
-                Kind.IMPRESSION, experiment.window, "", "", cell_of(experiment, *key), experiment.window
-            )
+        experiment = self.experiment
+        segment = experiment.segment_of(decision.context) if experiment.segment_by else ""
+        where = decision.arm, decision.placement or "", decision.position, decision.holdout, flags
+        if (key := (segment, where)) not in self._label_numbers:
+            cell = replace(cell_of(experiment, *where), segment=segment)
+            label = Label(Kind.IMPRESSION, experiment.window, cell=cell, window=experiment.window)
             label.reward, label.is_sampled = experiment.reward, experiment.model == "mixture"
             label.features = self._features.shape if experiment.features else None
             self._label_numbers[key] = len(self._encoded)

@@ -89,11 +89,11 @@ def test_a_rare_jackpot_beats_frequent_small_payments(jackpots, scale):
     assert traffic(definition, posterior)[1] > 0.95
 
 
-def test_one_huge_payment_does_not_settle_the_matter():
+def test_one_huge_payment_does_not_take_the_traffic():
     definition = experiment(reward="revenue")
     steady = seen("a", 10_000, 300, reward="revenue", amounts=[20] * 300)
     lucky = seen("b", 10_000, 200, reward="revenue", amounts=[20] * 199 + [3000])
-    assert 0.2 < traffic(definition, fitted(definition, steady, lucky))[0] < 0.8
+    assert traffic(definition, fitted(definition, steady, lucky))[0] > 0.9
 
 
 def test_outcome_is_dirichlet_multinomial():
