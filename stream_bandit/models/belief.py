@@ -34,14 +34,14 @@ def sampled_estimates(mean: Floats, draw: Callable[[int, np.random.Generator], F
 class Belief:
     """The reward is a rate of events (alpha, beta), times their mean size. Draws are rows x arms.
 
-    `exposures` are those of all arms in the segment, so that an arm's scores do not depend on which others are
-    asked about."""
+    `exposure` is that of all arms in the segment together, so that an arm's scores do not depend on which others are
+    asked about. `trailing` is as in `Factors`."""
 
-    def __init__(self, experiment: Experiment, parameters: Floats, exposures: Floats) -> None:
+    def __init__(self, experiment: Experiment, parameters: Floats, exposure: float, trailing: Floats) -> None:
         self.experiment = experiment
         self.reward: Reward = REWARDS[experiment.reward]
         self.alpha, self.beta, self.sizes = parameters[:, 0], parameters[:, 1], parameters[:, 2:]
-        self.exposures = exposures
+        self.exposure, self.trailing = exposure, trailing
 
     def mean_rate(self) -> Floats:
         return self.reward.rate.mean(self.alpha, self.beta)

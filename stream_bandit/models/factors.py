@@ -26,8 +26,16 @@ class Factors(msgspec.Struct, omit_defaults=True):
     edges: dict[str, float] = {}
     # Each arm's mean value in its latest impressions. Reports use it; a decision never does.
     bids: dict[str, float] = {}
+    # For each row of the posterior, in single precision: the exposure that an even split would have given the arm
+    # since it began, over what it has had.
+    trailing: bytes = b""
     # For an experiment that sets no `floor`.
     floor: float = FIRST_FLOOR
+
+    def trailing_of(self, rows: Sequence[int]) -> Floats:
+        """1 for a row that the last fit did not have, or -1."""
+        known = np.append(np.frombuffer(self.trailing, "<f4"), 1.0)
+        return known[np.minimum(rows, len(known) - 1).astype(np.int64)]
 
     def edges_of(self, arms: Sequence[str]) -> Floats:
         return np.array([self.edges.get(arm, 0.0) for arm in arms]) if self.edges else np.zeros(len(arms))

@@ -27,7 +27,7 @@ from stream_bandit.times import DAY, HOUR
 # In a segment, the sizes of an arm's events elsewhere count as at most this many events.
 _BORROWED_SIZES = 50
 # The default floor is the share of this period's traffic that would have brought each arm so many events.
-_FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 10
+_FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 3
 
 
 class Learned(NamedTuple):
@@ -146,6 +146,7 @@ class _Study:
 
     def as_a_whole(self) -> Posterior:
         rows = np.arange(len(self.arms))
+        self._note_trailing(rows, self.exposure_table.sum(1), np.ones(len(rows)))
         return self.posterior(Layout([WHOLE], self.arms, 0 * rows, rows), *self.arm_rates(), self.arm_sizes())
 
     def arm_sizes(self) -> Floats:
@@ -175,6 +176,10 @@ class _Study:
         kept = np.append(np.ones(arms, np.bool_), segment > 0)
         rows = np.append(np.zeros(arms, np.int64), segment)[kept], np.append(np.arange(arms), arm)[kept]
         sizes = np.concatenate([whole_sizes[:-1], own_sizes[segment > 0], whole_sizes[-1:]])
+        shown = sum_by(pair, self.exposure, len(pairs))
+        portions = sum_by(segment, shown, len(segments))[segment] / shown.sum()
+        own, portions = np.append(self.exposure_table.sum(1), shown), np.append(np.ones(arms), portions)
+        self._note_trailing(rows[1], own[kept], portions[kept])
         levels = dict(zip(segments, effects.levels.tolist(), strict=True))
         layout = Layout(segments, self.arms, *rows)
         return self.posterior(layout, alpha[kept], beta[kept], sizes, levels, effects.affinity_variance)
@@ -195,6 +200,15 @@ class _Study:
         return Posterior(
             layout, parameters, names, self.now, levels or {}, segment_variance, None, self.factors
         )
+
+    def _note_trailing(self, arm: Ints, own: Floats, portions: Floats) -> None:
+        """By row: its arm, its own exposure, and its segment's share of all. The prior counts as exposure."""
+        was_shown = self.exposure_table > 0
+        begun = np.logical_or.accumulate(was_shown, 1)
+        running = begun & np.logical_or.accumulate(was_shown[:, ::-1], 1)[:, ::-1]
+        fair = begun @ (self.exposure_table.sum(0) / np.maximum(running.sum(0), 1))
+        prior = self.rate.exposure_of(*np.array(self.prior)) * portions + 1e-9
+        self.factors.trailing = ((fair[arm] * portions + prior) / (own + prior)).astype("<f4").tobytes()
 
     def _allow_for(self, place: Ints, places: int, standard: int | None) -> Levels:
         """`place` is by cell. Levels are relative to the `standard` place's, or else to their mean."""

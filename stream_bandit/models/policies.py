@@ -11,10 +11,10 @@ from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.belief import Belief
 
 # The default policy draws from a narrower distribution than the posterior, which wastes less on arms that have
-# lost. It sets the draws √(_OPTIMISM x log(the most shown arm's exposure / the arm's own)) standard deviations above
-# the centre, so an arm that was merely unlucky is always tried again, and soon.
-_TEMPERATURE = 0.25
-_OPTIMISM = 0.4
+# lost. It sets the draws √(_OPTIMISM x log(1 + trailing)) standard deviations above the centre. That grows while an
+# arm is not shown, so one that was merely unlucky is always tried again.
+_TEMPERATURE = 0.3
+_OPTIMISM = 0.6
 # Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
 _WIDEST_DEVIATION = 1.2
 
@@ -33,8 +33,8 @@ def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     deviation = np.minimum(np.sqrt(rate.natural_variance(alpha, beta)), _WIDEST_DEVIATION)
     natural: Any = rng.standard_normal((len(alpha), rows), np.float32)
     natural *= (_TEMPERATURE * deviation).astype(np.float32)[:, None]
-    trailing = np.log(np.maximum(belief.exposures.max(initial=0) / rate.exposure_of(alpha, beta), 1))
-    natural += (np.log(alpha / beta) + np.sqrt(_OPTIMISM * trailing) * deviation).astype(np.float32)[:, None]
+    optimism = np.sqrt(_OPTIMISM * np.log1p(belief.trailing))
+    natural += (np.log(alpha / beta) + optimism * deviation).astype(np.float32)[:, None]
     rates = rate.from_natural(natural)
     # Sizes are drawn at full width, since their tails may not have shown yet.
     return untied(rates * belief.draw_size(rows, rng).T, rng) if belief.sizes.size else rates
@@ -50,7 +50,7 @@ def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
 def _ucb(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     """The bound of Chapelle and Li, which unlike UCB1's narrows with the rate, as rare clicks need."""
     rate = belief.mean_rate()
-    width = np.log1p(belief.exposures.sum()) * rate / belief.alpha
+    width = np.log1p(belief.exposure) * rate / belief.alpha
     return _steady((rate + np.sqrt(rate * width) + width) * belief.mean_size(), rows, rng)
 
 

@@ -138,9 +138,10 @@ class Posterior:
         parameters = self.parameters_of(experiment, [(segment, arm) for arm in arms])
         known = self.parameters_for(experiment)[self.layout.rows_in(segment)]
         both = np.concatenate([known, parameters]) if len(known) < len(arms) else known
-        return Belief(
-            experiment, parameters, REWARDS[experiment.reward].rate.exposure_of(both[:, 0], both[:, 1])
-        )
+        exposure = float(REWARDS[experiment.reward].rate.exposure_of(both[:, 0], both[:, 1]).sum())
+        row = self.layout.rows.get
+        trailing = self.factors.trailing_of([row((segment, arm)) or row((WHOLE, arm), -1) for arm in arms])
+        return Belief(experiment, parameters, exposure, trailing)
 
     def parameters_of(self, experiment: Experiment, wanted: Sequence[tuple[str, str]]) -> Floats:
         """A row for each segment and arm, seen or not."""
