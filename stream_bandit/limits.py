@@ -1,13 +1,17 @@
 """Stated limits. docs/limits.md lists them for users."""
 
-from stream_bandit.times import DAY
+from stream_bandit.times import DAY, HOUR
 
 ID_LENGTH = 1024
 NAME_LENGTH = 256
 ARMS = 10_000
-UNLISTED_ARMS = 2_000
+# These three, and CATEGORIES, limit the names that are active: those with an impression within ACTIVE.
+UNLISTED_ARMS = 10_000
 SEGMENTS = 2_000
 PLACEMENTS = 256
+ACTIVE = HOUR
+# A name retires after so many days on which its experiment had traffic and it had none.
+IDLE_DAYS = 7
 POSITIONS = 100
 OUTCOMES = 32
 CONTEXT_FIELDS = 256
