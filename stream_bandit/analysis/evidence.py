@@ -12,6 +12,7 @@ import scipy  # Loads its parts on first use.
 from stream_bandit.analysis.rounds import Rounds
 from stream_bandit.arrays import Bools, Floats, Ints, ratio, sum_by
 from stream_bandit.counts.pairs import CLICKS, WORTH, WORTH_CROSSED, WORTH_SQUARED, Meetings, nodes_of
+from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.strengths import fit_strengths
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
@@ -83,7 +84,9 @@ def from_rivals(experiment: Experiment, counts: Counts, arms: list[str], is_live
         return nothing
 
     # 1. The contests, with all of an arm's segments together. The index after the last arm is the field's.
-    named = list(dict.fromkeys((cell.segment, cell.arm) for cell in counts.cells))
+    named = list(
+        dict.fromkeys((cell.segment, cell.arm) for cell in counts.cells if cell.arm not in STAND_INS)
+    )
     indexes = {arm: index for index, arm in enumerate(arms)}
     arm_of_node = np.array([*(indexes[arm] for _, arm in named), len(arms)])
     pairs = counts.pairs.outside((period.start, period.end) for period in experiment.excluded)

@@ -90,7 +90,8 @@ def over_holdout(experiment: Experiment, rounds: Rounds) -> Found:
 def _had_every_arm(rounds: Rounds, among: Bools) -> Bools:
     """By round. All arms' sums of 1/p together estimate the impressions times the mean length of their lists."""
     variance = rounds.by_round(rounds.weight_variance)
-    shortfall = rounds.by_round(0.99 * rounds.size * np.sign(rounds.logged) - rounds.weight)
+    arms = np.maximum(np.sign(rounds.logged), rounds.merged_arms)
+    shortfall = rounds.by_round(0.99 * rounds.size * arms - rounds.weight)
     whole = among & ~rounds.mixed & (shortfall <= STRAY * (np.sqrt(variance) + rounds.floor_weight))
     return whole & ~falls_short(shortfall, variance, rounds.stratum, whole, rounds.floor_weight)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from stream_bandit.analysis.rounds import Rounds
 from stream_bandit.arrays import Floats
+from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.times import DAY, HOUR, format_time
 
 # In standard deviations. Every arm and hour is tested, so only a gross excess may count.
@@ -42,6 +43,8 @@ def _excess_within(rounds: Rounds, period: int) -> str | None:
     weight, variance = by_test(rounds.weight), by_test(rounds.weight_squared - rounds.weight)
     size = np.bincount(test_of[firsts], np.bincount(group_of, rounds.logged)[group_of[firsts]], len(tests))
     score = (weight - size * (1 + _TOLERANCE)) / np.sqrt(np.maximum(variance, 1))
+    # A stand-in has the sums of many arms.
+    score *= np.array([arm not in STAND_INS for arm in rounds.arms])[tests % arm_count]
     if score.max() < _THRESHOLD:
         return None
     latest = (tests // arm_count)[score >= _THRESHOLD].max()

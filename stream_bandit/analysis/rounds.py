@@ -9,6 +9,7 @@ import numpy as np
 from stream_bandit.arrays import Bools, Floats, Ints, ratio, run_starts, sum_by
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.outliers import lone_outlier
+from stream_bandit.counts.retirement import MERGED_ARMS
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.experiments.fields import FIRST_FLOOR
@@ -48,6 +49,8 @@ class Rounds:
     holdout_impressions: Floats
     holdout_worth: Floats
     logged: Floats
+    # How many retired arms the entry stands for; 0 for any other.
+    merged_arms: Floats
     weight: Floats
     weight_squared: Floats
     weighted_worth: Floats
@@ -178,6 +181,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
         holdout_impressions=summed(impressions * held_out),
         holdout_worth=summed(worth * held_out),
         logged=summed(by_bucket(columns.LOGGED)),
+        merged_arms=summed(by_bucket(MERGED_ARMS)),
         weight=summed(by_bucket(columns.WEIGHT)),
         weight_squared=summed(by_bucket(columns.WEIGHT_SQUARED)),
         weighted_worth=summed(by_bucket(columns.WEIGHTED_REWARD) * factor),

@@ -11,9 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
-from stream_bandit import times
-from stream_bandit.analysis.reading import find_experiment, read_results
-from stream_bandit.analysis.report import build_report
+from stream_bandit.analysis.reading import read_report
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.local import demo_screen
 from stream_bandit.local.embedded import embedded_broker
@@ -78,7 +76,7 @@ def _send_traffic(
                 process.check_running()
             now = time.monotonic()
             if now >= min(next_screen, end):
-                report = build_report(*read_results(store, find_experiment(store, EXPERIMENT)), times.now())
+                report = read_report(store, EXPERIMENT)
                 screen = demo_screen.results(report, visitors, now - started, console.width)
                 if console.is_terminal:
                     live.update(screen, refresh=True)
