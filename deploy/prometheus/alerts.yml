@@ -79,6 +79,14 @@ groups:
           summary: Clicks lack the value or outcome that their experiment needs, and are worth 0.
           action: Run `stream-bandit report --all`, which names the experiment.
 
+      - alert: StreamBanditOverALimit
+        expr: sum(rate(stream_bandit_overflow_names_total[10m])) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: An experiment has too many active arms, segments, placements or categories to learn about each.
+          action: "`stream-bandit status` names it. Look for a field whose values never repeat, such as a user id."
+
       - alert: StreamBanditNoService
         expr: absent(stream_bandit_service_ready == 1)
         for: 2m

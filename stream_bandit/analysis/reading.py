@@ -6,13 +6,16 @@ from typing import NamedTuple
 from stream_bandit import times
 from stream_bandit.analysis.report import build_report
 from stream_bandit.analysis.shapes import Report
+from stream_bandit.counts.retirement import of_arms, totals_by_arm
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.store.connection import Store
-from stream_bandit.store.counts import read_counts
+from stream_bandit.store.counts import read_with_retired
+from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.posteriors import read_posterior
@@ -22,6 +25,13 @@ class Results(NamedTuple):
     stored: StoredExperiment
     counts: Counts
     posterior: Posterior
+    # The retired arms' lifetime totals.
+    retired: Counts | None = None
+    # Of limits that are exceeded now.
+    warnings: Sequence[str] = ()
+
+    def report(self, now: int) -> Report:
+        return build_report(self.stored, self.counts, self.posterior, now, self.retired, self.warnings)
 
 
 def find_experiment(store: Store, name: str) -> StoredExperiment:
@@ -34,25 +44,34 @@ def find_experiment(store: Store, name: str) -> StoredExperiment:
 
 
 def read_results(store: Store, stored: StoredExperiment) -> Results:
-    [counts] = read_counts(store, [stored])
-    return _with_posterior(store, stored, counts)
+    return next(_read_results(store, [stored]))
 
 
 def read_report(store: Store, name: str) -> Report:
-    return build_report(*read_results(store, find_experiment(store, name)), times.now())
+    return read_results(store, find_experiment(store, name)).report(times.now())
 
 
 def read_reports(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Report]:
-    for stored, counts in zip(experiments, read_counts(store, experiments), strict=True):
-        yield build_report(*_with_posterior(store, stored, counts), times.now())
+    return (results.report(times.now()) for results in _read_results(store, experiments))
 
 
-def _with_posterior(store: Store, stored: StoredExperiment, counts: Counts) -> Results:
-    """The posterior is fitted here, as the stored one may be a moment older than the counts.
+def _read_results(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Results]:
+    crowded, tables = read_crowded(store, times.now()), read_with_retired(store, experiments, "lifetime")
+    for stored, (counts, retired) in zip(experiments, tables, strict=True):
+        # The consumer has retired these too, but Redis shows that only from its next checkpoint.
+        staying, retiring = retire_idle(stored.definition, counts)
+        if retiring:
+            retired.add(totals_by_arm(retiring, None))
+        warnings = [quota.warning for quota in crowded.get(stored.generation, ())]
+        yield Results(stored, staying, _posterior_of(store, stored, staying), retired, warnings)
+
+
+def _posterior_of(store: Store, stored: StoredExperiment, counts: Counts) -> Posterior:
+    """It is fitted here, as the stored one may be a moment older than the counts.
 
     A contextual fit can take half a second, so there the stored one stands.
     """
     previous = read_posterior(store, stored.generation)
     if stored.definition.is_contextual and previous and previous.weights:
-        return Results(stored, counts, previous)
-    return Results(stored, counts, fit(stored.definition, counts, counts.folded_at, previous))
+        return previous
+    return fit(stored.definition, of_arms(counts), counts.folded_at, previous)

@@ -1,8 +1,10 @@
 """One experiment's results: exact counts, what the policy believes and does now, and the verdict."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_bandit.analysis import gains
 from stream_bandit.analysis.beliefs import Beliefs
@@ -19,23 +21,41 @@ from stream_bandit.analysis.shapes import (
 )
 from stream_bandit.analysis.verdict import judge
 from stream_bandit.counts import columns
-from stream_bandit.counts.table import Counts
+from stream_bandit.counts.retirement import RETIRED, STAND_INS, of_arms, totals_by_arm
+from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, format_duration, format_time
 
 SEGMENTS_SHOWN = 24
+RETIRED_SHOWN = 20
 
 
-def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int) -> Report:
-    """`now` is the wall clock, which decides what is live. The same inputs give the same report."""
+def build_report(
+    stored: StoredExperiment,
+    counts: Counts,
+    posterior: Posterior,
+    now: int,
+    retired: Counts | None = None,
+    warnings: Sequence[str] = (),
+) -> Report:
+    """`now` is the wall clock, which decides what is live. `retired` has the totals of the arms that `counts` has
+    as one. The same inputs give the same report."""
     experiment = stored.definition
     states = arm_states(stored, counts, now)
     live = [arm for arm, state in states.items() if state == "live"]
     beliefs = Beliefs(experiment, posterior, counts, live, now)
     segment_sizes = beliefs.segment_sizes() if experiment.segment_by else Counter()
     segments = [beliefs.of_segment(segment) for segment, _ in segment_sizes.most_common(SEGMENTS_SHOWN)]
-    arms = _arm_reports(experiment, counts, posterior, states, beliefs.of_arms(list(states), None), segments)
+    is_valued = any(cell.valued for cell in counts.cells)
+    totals = totals_by_arm(of_arms(counts, without=[RETIRED]), None)
+    totals.add(retired or Counts())
+    # No arm has an empty name, so that one gets what a new arm would.
+    *known, new = beliefs.of_arms([*states, ""], None)
+    unlearned = sorted({cell.arm for cell in totals.cells} - states.keys())
+    states |= {arm: "other" if arm == OTHER else "retired" for arm in unlearned}
+    results = [*known, *(replace(new, arm=arm) for arm in unlearned)]
+    arms = _arm_reports(experiment, totals, is_valued, posterior, states, results, segments)
     rounds = rounds_of(experiment, counts)
     verdict = judge(experiment, counts, rounds, live)
     even_split, holdout = gains.over_even_split(rounds), gains.over_holdout(experiment, rounds)
@@ -61,15 +81,36 @@ def build_report(stored: StoredExperiment, counts: Counts, posterior: Posterior,
         segment_count=len(segment_sizes),
         features=[FeatureReport(one.feature, one.on_reward, one.on_choice) for one in features],
         warnings=[
+            *warnings,
             *filter(None, [even_split.warning, holdout.warning]),
             *_warnings(experiment, counts, rounds, arms),
         ],
-        earned=sum(arm.earned or 0.0 for arm in arms) if any(cell.valued for cell in counts.cells) else None,
+        earned=sum(arm.earned or 0.0 for arm in arms) if is_valued else None,
     )
 
 
+def abridged(report: Report) -> Report:
+    """For people to read: the retired arms beyond the most shown become one row."""
+    retired = sorted((arm for arm in report.arms if arm.state == "retired"), key=lambda arm: -arm.impressions)
+    if len(rest := retired[RETIRED_SHOWN:]) < 2:
+        return report
+    impressions, reward = sum(arm.impressions for arm in rest), sum(arm.reward for arm in rest)
+    together = replace(
+        rest[0],
+        arm=f"({len(rest):,} more)",
+        impressions=impressions,
+        clicks=sum(arm.clicks for arm in rest),
+        reward=reward,
+        rate=reward / impressions if impressions else None,
+        outcomes={name: sum(arm.outcomes[name] for arm in rest) for name in rest[0].outcomes},
+        earned=None if report.earned is None else sum(arm.earned or 0.0 for arm in rest),
+    )
+    others = [arm for arm in report.arms if arm.state != "retired"]
+    return replace(report, arms=[*others, *retired[:RETIRED_SHOWN], together])
+
+
 def arm_states(stored: StoredExperiment, counts: Counts, now: int) -> dict[str, ArmState]:
-    """Listed arms in their order, then the others that have counts, by name."""
+    """Listed arms in their order, then the others that have counts and have not retired, by name."""
     experiment = stored.definition
     live = set(experiment.live_arms(now))
     states: dict[str, ArmState] = {}
@@ -79,22 +120,25 @@ def arm_states(stored: StoredExperiment, counts: Counts, now: int) -> dict[str, 
     # With `arms: auto`, only traffic tells which arms requests still name.
     cell, start, _ = counts.column(columns.IMPRESSIONS)
     recent = {counts.cells[index].arm for index in np.unique(cell[start >= start.max(initial=0) - DAY])}
-    for name in sorted({cell.arm for cell in counts.cells} - states.keys()):
+    for name in sorted({cell.arm for cell in counts.cells} - states.keys() - set(STAND_INS)):
         states[name] = "unlisted" if not experiment.auto_arms else "live" if name in recent else "idle"
     return dict.fromkeys(states, "archived") if stored.archived else states
 
 
 def _arm_reports(
     experiment: Experiment,
-    counts: Counts,
+    totals: Counts,
+    is_valued: bool,
     posterior: Posterior,
     states: dict[str, ArmState],
     results: list[ArmResult],
     segments: list[SegmentReport],
 ) -> list[ArmReport]:
-    rewards, earned = counts.total_by_arm(columns.REWARD), counts.total_by_arm(columns.EARNED)
-    values, is_valued = posterior.factors.bids | experiment.values, any(cell.valued for cell in counts.cells)
-    outcomes = {name: counts.total_by_arm(columns.outcome_column(name)) for name in experiment.outcomes}
+    shown, clicks, rewards, earned = map(
+        totals.total_by_arm, (columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED)
+    )
+    values = posterior.factors.bids | experiment.values
+    outcomes = {name: totals.total_by_arm(columns.outcome_column(name)) for name in experiment.outcomes}
     # Each segment is served by its own posterior, so an arm's share is their mean, weighted by traffic.
     segmented = sum(segment.impressions for segment in segments)
     share: dict[str, float] = {}
@@ -104,17 +148,17 @@ def _arm_reports(
     return [
         ArmReport(
             arm=result.arm,
-            impressions=result.impressions,
-            clicks=result.clicks,
+            impressions=round(shown.get(result.arm, 0)),
+            clicks=round(clicks.get(result.arm, 0)),
             mean=result.mean,
             interval=result.interval,
             p_best=result.p_best,
             share=share.get(result.arm, result.share),
             state=states[result.arm],
             reward=rewards.get(result.arm, 0.0),
-            rate=rewards[result.arm] / result.impressions if result.impressions else None,
+            rate=rewards[result.arm] / shown[result.arm] if shown.get(result.arm) else None,
             value=values.get(result.arm),
-            outcomes={name: round(totals.get(result.arm, 0)) for name, totals in outcomes.items()},
+            outcomes={name: round(by_arm.get(result.arm, 0)) for name, by_arm in outcomes.items()},
             earned=earned.get(result.arm, 0.0) if is_valued else None,
         )
         for result in results

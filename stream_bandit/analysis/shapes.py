@@ -9,7 +9,9 @@ from stream_bandit.analysis.verdict import Verdict
 
 FORMAT = 1
 
-ArmState = Literal["live", "paused", "scheduled", "ended", "idle", "unlisted", "archived"]
+ArmState = Literal["live", "paused", "scheduled", "ended", "idle", "unlisted", "archived", "retired", "other"]
+# The policy knows nothing of these: arms that have long been idle, and the row for arms that found no place.
+UNLEARNED = ("retired", "other")
 
 
 class ArmResult(Struct):

@@ -58,18 +58,26 @@ def _is_in_clicks(report: Report) -> bool:
 
 
 def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
+    # Importing shapes loads NumPy, which the commands that only print a table are spared.
+    from stream_bandit.analysis.shapes import UNLEARNED
+
     style, verdicts = ".2%" if _is_in_clicks(report) else ".4g", report.verdict.by_arm()
-    for arm in sorted(report.arms, key=lambda arm: (arm.state != "live", -arm.p_best, -arm.mean)):
+    for arm in sorted(
+        report.arms, key=lambda arm: (arm.state != "live", arm.state in UNLEARNED, -arm.p_best, -arm.mean)
+    ):
+        believed = (
+            format(arm.mean, style),
+            f"{arm.interval[0]:{style}}-{arm.interval[1]:{style}}",
+            f"{arm.p_best:.0%}",
+            f"{arm.share:.1%}",
+        )
         yield (
             arm.arm,
             verdicts.get(arm.arm, arm.state),
             f"{arm.impressions:,}",
             f"{arm.clicks:,}",
             "" if arm.rate is None else format(arm.rate, ".2%" if report.reward == "click" else ".4g"),
-            format(arm.mean, style),
-            f"{arm.interval[0]:{style}}-{arm.interval[1]:{style}}",
-            f"{arm.p_best:.0%}",
-            f"{arm.share:.1%}",
+            *([""] * len(believed) if arm.state in UNLEARNED else believed),
         )
 
 

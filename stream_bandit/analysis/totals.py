@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stream_bandit.arrays import sum_by_key
 from stream_bandit.counts import buckets, columns
+from stream_bandit.counts.retirement import RETIRED, of_arms, totals_by_arm
 from stream_bandit.counts.table import Counts
 from stream_bandit.errors import InvalidInput
 from stream_bandit.times import DAY, format_time
@@ -26,9 +27,15 @@ class Total(Struct):
     earned: float
 
 
-def totals_of(experiment: str, counts: Counts, since: int | None, by_day: bool) -> list[Total]:
-    """`since` is a UTC midnight. Raises InvalidInput if it lies before the days that are kept apart."""
-    counts.fold(counts.folded_at)
+def totals_of(
+    experiment: str, counts: Counts, since: int | None, by_day: bool, retired: Counts | None = None
+) -> list[Total]:
+    """`since` is a UTC midnight. Raises InvalidInput if it lies before the days that are kept apart.
+
+    `retired` has the daily totals of the arms that `counts` has as one."""
+    now, counts = counts.folded_at, totals_by_arm(of_arms(counts, without=[RETIRED]), DAY)
+    counts.add(retired or Counts())
+    counts.fold(now)
     _check_kept(experiment, counts, since)
     arms = sorted({cell.arm for cell in counts.cells})
     indexes = {arm: index for index, arm in enumerate(arms)}

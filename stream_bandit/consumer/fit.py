@@ -10,6 +10,7 @@ from stream_bandit import times
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.allocations import AllocationPublisher
 from stream_bandit.consumer.shards import Shards
+from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.fitting import advance, fit
@@ -95,7 +96,7 @@ class Fitter:
             if not in_backlog or time.monotonic() - self._updated_at > _BACKLOG_UPDATE_SECONDS:
                 self._update()
             self._publish()
-            self._shards.checkpoint_one(self._fold)
+            self._shards.checkpoint_one(self._counts_of)
         # Late clicks leave counts for a generation that a reset has ended.
         if 0 in self._owned and time.monotonic() - self._swept_at > _SWEEP_SECONDS:
             sweep(self._store, self._shard_count)
@@ -152,9 +153,8 @@ class Fitter:
                 if self._budget.allows(borrowing=not one.fitted_at):
                     self._fit(one, now)
                 elif one.fitted_at and one.posterior and generation in added:
-                    self._adopt(
-                        one, advance(one.stored.definition, one.posterior, Counts.sum(added[generation]))
-                    )
+                    delta = of_arms(Counts.sum(added[generation]))
+                    self._adopt(one, advance(one.stored.definition, one.posterior, delta))
             except (ArithmeticError, LookupError, ValueError):
                 # One experiment's odd counts must not stop the counting of all.
                 _log.exception("a fit failed", extra={"experiment": one.stored.definition.name})
@@ -165,16 +165,15 @@ class Fitter:
         quickest, slowest = _QUIET_REFITS
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
         with self._budget.spending(), metrics.FIT_SECONDS.time():
-            counts = self._shards.counts_of(one.stored.generation)
-            self._fold(one.stored.generation, counts)
+            counts = of_arms(self._counts_of(one.stored.generation))
             self._adopt(one, fit(one.stored.definition, counts, now, one.posterior))
 
     def _adopt(self, one: _Fitted, posterior: Posterior) -> None:
         one.posterior = self._unpublished[one.stored.generation] = posterior
 
-    def _fold(self, generation: str, counts: Counts) -> None:
+    def _counts_of(self, generation: str) -> Counts:
         known = self._experiments.get(generation)
-        counts.fold(self._progress, known.stored.definition.exclusion_edges if known else ())
+        return self._shards.counts_of(generation, known.stored.definition if known else None, self._progress)
 
     def _publish(self) -> None:
         if self._unpublished:

@@ -9,6 +9,7 @@ from stream_bandit.consumer import metrics
 from stream_bandit.consumer.sources import offset_lost
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
+from stream_bandit.join.held import forget_unused_labels
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import PartitionJoin, Step
 from stream_bandit.kafka.cluster import Cluster, Partition
@@ -24,6 +25,8 @@ from stream_bandit.store.versioned import new_version
 _MESSAGES_AT_ONCE = 32
 _BYTES_PER_STEP = 24_000_000
 _OFFSET_COMMIT_SECONDS = 1.0
+# Unused labels are looked for once there are this many more than twice those that were last in use.
+_SPARE_LABELS = 5_000
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +51,7 @@ class Joiner:
         self._cluster = cluster
         self._installation = installation
         self._labels = Labels()
+        self._labels_in_use = 0
         self._membership = Membership(settings, "join", [self._topic])
         self._reader = Reader(settings)
         self._commit: Commit | None = None
@@ -69,6 +73,9 @@ class Joiner:
         steps = {number: step for number, owned in self.owned.items() if (step := owned.join.settle())}
         self._prepare(steps)
         self._store_commit()
+        if len(self._labels.all) > 2 * self._labels_in_use + _SPARE_LABELS:
+            forget_unused_labels(self._labels, [owned.join.held for owned in self.owned.values()])
+            self._labels_in_use = len(self._labels.all)
         return is_behind
 
     def close(self) -> None:

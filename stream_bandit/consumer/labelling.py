@@ -2,27 +2,33 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 
 from stream_bandit import limits
 from stream_bandit.arrays import Floats, Ints
+from stream_bandit.consumer.admission import EXEMPT, Admission
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo, RowMemo
+from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
 from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
 from stream_bandit.join.labels import Kind, Label, cell_of
 from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
-from stream_bandit.store.experiments import watch_experiments
-from stream_bandit.store.quotas import Quota
+from stream_bandit.store.crowding import Quota
+from stream_bandit.times import HOUR
 
 IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
+# Labels start afresh this often, and when there are so many, so that those no longer in use take no memory.
+_RENEWAL = HOUR
+_MOST_LABELS = 250_000
+# The fields of a cell that producers can make up.
+_NAMED = ("arm", "segment", "placement")
 # No experiment has it, so its events are tallied, and its counts are swept away.
 _ENDED_GENERATION = "ended"
 # Beside the digest's flags: the impression arrived before its experiment was reset.
@@ -33,35 +39,37 @@ _PLAIN_TYPES = {str, int, type(None)}
 _Owner = TypeVar("_Owner")
 
 
-class _Quotas(NamedTuple):
-    arms: Quota
-    segments: Quota
-    placements: Quota
+class Definitions(Protocol):
+    @property
+    def current(self) -> Mapping[str, StoredExperiment]: ...
+
+    def refresh(self) -> object:
+        """Something true if any has changed."""
 
 
 class Labeller:
-    """A label is its index in `encoded`, which only grows. Methods raise Unavailable if Redis is."""
+    """A label is its index in `encoded`, which only grows until `renew`."""
 
-    def __init__(self, settings: Settings, store: Store, resets: Mapping[str, int]) -> None:
-        self.encoded: list[bytes] = []
+    def __init__(self, settings: Settings, experiments: Definitions, resets: Mapping[str, int]) -> None:
         self.longest_window = DEFAULT_WINDOW
+        self.admission = Admission()
         self._settings = settings
-        self._store = store
         self._resets = resets
-        self._experiments = watch_experiments(store)
-        self._numbers: dict[bytes, int] = {}
-        self._listed_values = np.zeros(0)
-        self._quotas: dict[str, _Quotas] = {}
-        self._readers: dict[str, ContextReader] = {}
-        self._by_reader = _Groups[ContextReader]()
+        self._experiments = experiments
         self._listed_outcomes: set[str] = set()
-        self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
-        self._by_segment_fields = _Groups[tuple[str, ...]]()
-        self._segments: dict[tuple[str, ...], RowMemo] = {}
+        self._arrival = self._renewed_at = 0
         self._impressions = RowMemo(self._find_impression, 8)
+        self._overflows = RowMemo(self._find_overflow, 2)
         self._clicks = Memo(self._find_click)
-        for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
-            self._number(Label(kind))
+        self._clear()
+
+    def renew(self) -> None:
+        """Call this whenever no label is in use. Now and then it numbers them afresh."""
+        is_old = self._arrival - self._renewed_at > _RENEWAL
+        if is_old or self.admission.is_cluttered or len(self.encoded) > _MOST_LABELS:
+            self.admission.keep_active({stored.generation for stored in self._experiments.current.values()})
+            self._renewed_at = self._arrival
+            self._clear()
 
     def refresh(self) -> None:
         """Call this after messages are fetched, so that no experiment defined before them is called unknown."""
@@ -70,11 +78,12 @@ class Labeller:
             live = [stored.definition for stored in self._experiments.current.values() if not stored.archived]
             self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
-            self._impressions.clear()
-            self._segments = {}
-            self._clicks.clear()
+            self._clear_memos()
 
-    def of_impressions(self, events: list[Impression], requests: Requests, arrivals: Ints) -> Ints:
+    def of_impressions(
+        self, events: list[Impression], requests: Requests, arrivals: Ints, times: Ints
+    ) -> Ints:
+        self._arrival = int(arrivals[-1])
         columns: list[list[Any] | Ints] = [
             [event.experiment for event in events],
             [event.arm for event in events],
@@ -92,7 +101,7 @@ class Labeller:
             contexts = [events[index].context or {} for index in indexes.tolist()]
             values = map(partial(_segment_values, contexts), fields)
             labels[indexes] = self._segments[fields].look_up([labels[indexes], *values])
-        return labels
+        return self._admitted(labels, times)
 
     def of_clicks(self, events: list[Click]) -> Ints:
         known = self._clicks
@@ -106,10 +115,36 @@ class Labeller:
         """The reader of each contextual experiment among these labels, and the indexes of its labels."""
         return self._by_reader.split(labels)
 
-    def why_refused(self, event: Impression) -> str:
-        if str(event.experiment) not in self._experiments.current:
-            return f"unknown experiment {str(event.experiment)!r}"
-        return f"experiment {str(event.experiment)!r} has more than {limits.UNLISTED_ARMS} arms that it does not list"
+    def _clear(self) -> None:
+        self.encoded: list[bytes] = []
+        self._numbers: dict[bytes, int] = {}
+        self._listed_values = np.zeros(0)
+        # For each of _NAMED and each label, the name's number in the admission.
+        self._names = np.zeros((len(_NAMED), 0), np.int64)
+        self._readers: dict[str, ContextReader] = {}
+        self._by_reader = _Groups[ContextReader]()
+        self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
+        self._by_segment_fields = _Groups[tuple[str, ...]]()
+        self._clear_memos()
+        for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
+            self._number(Label(kind))
+
+    def _clear_memos(self) -> None:
+        self._segments: dict[tuple[str, ...], RowMemo] = {}
+        for memo in (self._impressions, self._overflows, self._clicks):
+            memo.clear()
+
+    def _admitted(self, labels: Ints, times: Ints) -> Ints:
+        """The same labels, with OTHER for each name that has no place."""
+        lacking = np.zeros(len(labels), np.int64)
+        for bit, names in enumerate(self._names):
+            if (numbers := names.take(labels)).any() and not (
+                placed := self.admission.admit(numbers, times)
+            ).all():
+                lacking |= ~placed << bit
+        if len(these := lacking.nonzero()[0]):
+            labels[these] = self._overflows.look_up([labels[these], lacking[these]])
+        return labels
 
     def _precede_a_reset(self, events: list[Impression], arrivals: Ints) -> Ints:
         if arrivals.min() >= max(self._resets.values(), default=0):
@@ -130,24 +165,21 @@ class Labeller:
         stored = self._experiments.current.get(str(name))
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
-        experiment, quotas = stored.definition, self._quotas_of(stored.generation)
+        experiment = stored.definition
         lifetime = experiment.window + self._settings.grace
         if flags & _RESET:
             return self._number(
                 Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
             )
         placement = context_text(named_placement) or list_name or ""
-        if placement and not quotas.placements.admits(placement):
-            placement = OTHER
-        if str(arm) not in experiment.arms_by_name and not quotas.arms.admits(str(arm)):
-            return DEAD_LETTER
-        reader = self._reader_of(stored) if experiment.is_contextual else None
+        arm = OTHER if arm in STAND_INS else str(arm)
+        reader = self._reader_of(stored) if experiment.is_contextual and arm != OTHER else None
         label = Label(
             Kind.IMPRESSION,
             lifetime=lifetime,
             generation=stored.generation,
             cell=cell_of(
-                experiment, str(arm), placement, position or 0, bool(holdout), flags | KEPT * bool(repeat)
+                experiment, arm, placement, position or 0, bool(holdout), flags | KEPT * bool(repeat)
             ),
             window=experiment.window,
             reward=experiment.reward,
@@ -156,7 +188,13 @@ class Labeller:
             is_sampled=experiment.model == "mixture",
         )
         number = self._number(label)
-        self._listed_values[number] = experiment.values.get(str(arm), 0.0 if experiment.values else np.nan)
+        self._listed_values[number] = experiment.values.get(arm, 0.0 if experiment.values else np.nan)
+        unlisted = "" if arm in experiment.arms_by_name else arm
+        self._names[:, number] = (
+            self._name_number(experiment, label, "unlisted arms", limits.UNLISTED_ARMS, unlisted),
+            EXEMPT,
+            self._name_number(experiment, label, "placements", limits.PLACEMENTS, placement),
+        )
         if reader:
             self._by_reader.add(number, reader)
         if fields := experiment.segment_by:
@@ -170,11 +208,32 @@ class Labeller:
         experiment, label = self._unsegmented[unsegmented]
         segment = experiment.segment_of(dict(zip(experiment.segment_by, values, strict=True)))
         assert label.cell is not None
-        is_admitted = self._quotas_of(label.generation).segments.admits(segment)
-        cell = msgspec.structs.replace(label.cell, segment=segment if is_admitted else OTHER)
-        number = self._number(msgspec.structs.replace(label, cell=cell))
-        self._listed_values[number] = self._listed_values[unsegmented]
+        number = self._variant(unsegmented, label, msgspec.structs.replace(label.cell, segment=segment))
+        self._names[:, number] = self._names[:, unsegmented]
+        self._names[_NAMED.index("segment"), number] = self._name_number(
+            experiment, label, "segments", limits.SEGMENTS, segment
+        )
         return number
+
+    def _find_overflow(self, original: int, lacking: int) -> int:
+        label = Label.decode(self.encoded[original])
+        assert label.cell is not None
+        others = {field: OTHER for bit, field in enumerate(_NAMED) if lacking >> bit & 1}
+        if "arm" in others:
+            label.features = None
+        return self._variant(original, label, msgspec.structs.replace(label.cell, **others))
+
+    def _variant(self, original: int, label: Label, cell: Cell) -> int:
+        number = self._number(msgspec.structs.replace(label, cell=cell))
+        self._listed_values[number] = self._listed_values[original]
+        if label.features is not None:
+            self._by_reader.add(number, self._readers[label.generation])
+        return number
+
+    def _name_number(self, experiment: Experiment, label: Label, kind: str, limit: int, name: str) -> int:
+        if name in ("", OTHER):
+            return EXEMPT
+        return self.admission.number(Quota(experiment.name, label.generation, kind, limit), name)
 
     def _find_click(self, outcome: str | int | None) -> int:
         """A click names no experiment, so it waits for its impression as long as any experiment would."""
@@ -194,19 +253,13 @@ class Labeller:
                 self._listed_values = np.pad(
                     self._listed_values, (0, len(self.encoded)), constant_values=np.nan
                 )
+                self._names = np.pad(self._names, [(0, 0), (0, len(self.encoded))])
         return self._numbers[blob]
 
     def _reader_of(self, stored: StoredExperiment) -> ContextReader:
         if stored.generation not in self._readers:
-            self._readers[stored.generation] = ContextReader(self._store, stored)
+            self._readers[stored.generation] = ContextReader(self.admission, stored)
         return self._readers[stored.generation]
-
-    def _quotas_of(self, generation: str) -> _Quotas:
-        if generation not in self._quotas:
-            caps = limits.UNLISTED_ARMS, limits.SEGMENTS, limits.PLACEMENTS
-            named = zip(_Quotas._fields, caps, strict=True)
-            self._quotas[generation] = _Quotas(*(Quota(self._store, generation, *quota) for quota in named))
-        return self._quotas[generation]
 
 
 class _Groups(Generic[_Owner]):

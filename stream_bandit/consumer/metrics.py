@@ -20,6 +20,9 @@ def _gauge(name: str, description: str, *labels: str) -> Gauge:
 
 MESSAGES_ROUTED = _counter("messages_routed", "Source messages written to the shuffle topic.")
 DEAD_LETTERS = _counter("dead_letters", "Messages written to the dead-letter topic.")
+OVERFLOW = _counter(
+    "overflow_names", "Arms, segments, placements and categories on impressions that found no place."
+)
 MISFIT_REWARDS = _counter("misfit_rewards", "Credited events that did not fit their experiment's reward.")
 COMMITS = _counter("commits", "Commits of counts to Redis.")
 COMMIT_CONFLICTS = _counter("commit_conflicts", "Commits refused because the stored state had changed.")

@@ -47,28 +47,35 @@ def pack(
     label = np.full(size, IGNORED, np.int32)
     time, number, event = envelopes.record_times.copy(), np.full(size, np.nan), np.zeros(size, np.uint32)
 
-    def fill(events: list[Any], places: Ints, labels: Ints, numbers: Floats) -> None:
+    def fill(events: list[Any], places: Ints, numbers: Floats) -> Ints | slice:
         at = slice(None) if len(places) == size else places
         # As plain bytes, which NumPy copies far sooner than fields.
         hashes.view("V16")[at] = hash_ids([one.impression_id for one in events]).view("V16")
-        label[at] = labels
         time[at] = event_times([one.timestamp for one in events], time[at])
         number[at] = numbers
+        return at
 
     contexts, words = NO_CONTEXTS, no_words(size)
     if impressions:
         requests = read_requests(impressions)
-        labels = labeller.of_impressions(impressions, requests, envelopes.arrivals[impressions_at])
-        fill(impressions, impressions_at, labels, _propensities(impressions, requests))
+        at = fill(impressions, impressions_at, _propensities(impressions, requests))
+        # A stamp in the future would make every other name look idle.
+        shown_at = np.minimum(time, envelopes.arrivals)
+        label[at] = labels = labeller.of_impressions(
+            impressions, requests, envelopes.arrivals[at], shown_at[at]
+        )
         if (details := _with_listed_values(requests, labeller.listed_values(labels))) is not None:
             words = np.zeros((size, WORDS), np.uint64)
             words[impressions_at] = as_words(details)
         for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
-            reasons[int(impressions_at[index])] = labeller.why_refused(impressions[index])
-        contexts, failures = _read_contexts(impressions, impressions_at, labeller.context_readers(labels))
+            reasons[int(impressions_at[index])] = f"unknown experiment {str(impressions[index].experiment)!r}"
+        contexts, failures = _read_contexts(
+            impressions, impressions_at, shown_at, labeller.context_readers(labels)
+        )
         reasons |= failures
     if clicks:
-        fill(clicks, clicks_at, labeller.of_clicks(clicks), numbers_of([click.value for click in clicks]))
+        at = fill(clicks, clicks_at, numbers_of([click.value for click in clicks]))
+        label[at] = labeller.of_clicks(clicks)
         event[clicks_at] = list(map(_event_key, clicks))
     label[list(reasons)] = DEAD_LETTER
 
@@ -97,14 +104,14 @@ def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Bat
 
 
 def _read_contexts(
-    impressions: list[Impression], places: Ints, readers: list[tuple[ContextReader, Ints]]
+    impressions: list[Impression], places: Ints, times: Ints, readers: list[tuple[ContextReader, Ints]]
 ) -> tuple[Contexts, dict[int, str]]:
     """Also the reason for each place whose context has a wrong type."""
     parts = []
     reasons: dict[int, str] = {}
     for reader, indexes in readers:
         contexts = [impressions[index].context for index in indexes.tolist()]
-        values, read_at, failures = reader.read(contexts, places[indexes])
+        values, read_at, failures = reader.read(contexts, places[indexes], times)
         parts.append(Contexts(read_at, values))
         reasons |= failures
     return Contexts.merged(parts), reasons

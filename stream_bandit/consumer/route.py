@@ -23,6 +23,8 @@ from stream_bandit.kafka.reader import Fetched
 from stream_bandit.kafka.writer import Writer
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.crowding import note_crowded
+from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.installation import Installation
 
 # Messages are read in chunks: enough to spread NumPy's cost per call, and few enough to stay in the CPU's cache.
@@ -40,12 +42,13 @@ class Router:
         self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
     ) -> None:
         self._settings = settings
+        self._store = store
         self._cluster = cluster
         self._installation = installation
         self._decoders = {
             topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics
         }
-        self._labeller = Labeller(settings, store, installation.resets)
+        self._labeller = Labeller(settings, watch_experiments(store), installation.resets)
         self._check_topics()
         self._writer = Writer(settings)
         self.assignment = SourceAssignment(settings, store, cluster, installation)
@@ -152,7 +155,12 @@ class Router:
         metrics.DEAD_LETTERS.inc(len(letters))
         self._writer.flush()
 
-        # 3. The rows, with the ranges that they cover.
+        # 3. Crowded quotas, so that whoever sees these rows counted sees the warning too.
+        if (overflow := self._labeller.admission.take_overflow()).impressions:
+            metrics.OVERFLOW.inc(overflow.impressions)
+            note_crowded(self._store, overflow.latest)
+
+        # 4. The rows, with the ranges that they cover.
         for partition, rows in self._take_batches():
             for message in batch.encode(rows):
                 self._writer.send(self._settings.topic.shuffle, message, partition)
@@ -181,7 +189,9 @@ class Router:
         )
         self._rows, self._contexts, self._spreads, self._runs = [], [], [], []
         metrics.MESSAGES_ROUTED.inc(rows.size)
-        return list(shuffle(whole, spread))
+        batches = list(shuffle(whole, spread))
+        self._labeller.renew()
+        return batches
 
     def _check_topics(self) -> None:
         sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from stream_bandit.counts.table import Counts
+from stream_bandit.experiments.definition import Experiment
+from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.store.connection import Store
 from stream_bandit.store.ledger import (
     Checkpoint,
@@ -30,6 +32,8 @@ class _Shard:
     counts: dict[str, Counts]
     # Deltas that are not in `counts` yet. They are added together, when their table is next asked for.
     recent: dict[str, list[Counts]] = field(default_factory=dict)
+    # The daily totals of arms that have left `counts`. The next checkpoint stores both together, or neither.
+    retired: dict[str, Counts] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     bytes_since_checkpoint: int = 0
 
@@ -56,7 +60,7 @@ class Shards:
         kept = {number: shard for number, shard in self._shards.items() if number in wanted}
         loaded = {number: load_checkpoint(self._store, number) for number in wanted - kept.keys()}
         self._shards = kept | {
-            number: _Shard(cursor, cursor, counts) for number, (cursor, counts) in loaded.items()
+            number: _Shard(cursor, cursor, counts) for number, (cursor, counts, _) in loaded.items()
         }
         return set(loaded)
 
@@ -78,25 +82,33 @@ class Shards:
                 for number in group:
                     del self._shards[number]
 
-    def counts_of(self, generation: str) -> Counts:
+    def counts_of(self, generation: str, experiment: Experiment | None, now: int) -> Counts:
+        """Folded at `now`, and without what is idle. A generation that has ended has no experiment."""
         shard = self._shards[shard_of(generation, self._shard_count)]
         if recent := shard.recent.pop(generation, None):
             shard.counts.setdefault(generation, Counts()).add(*recent)
-        return shard.counts.get(generation) or Counts()
+        counts = shard.counts.get(generation) or Counts()
+        counts.fold(now, experiment.exclusion_edges if experiment else ())
+        staying, retired = retire_idle(experiment, counts) if experiment else (counts, None)
+        if staying is not counts:
+            shard.counts[generation] = staying
+            shard.changed.add(generation)
+        if retired:
+            shard.retired.setdefault(generation, Counts()).add(retired)
+        return staying
 
-    def checkpoint_one(self, fold: Callable[[str, Counts], None]) -> None:
+    def checkpoint_one(self, counts_of: Callable[[str], Counts]) -> None:
         """Writes the shard that is furthest behind, if it is due. One at a time keeps each pause short."""
         due = [number for number, shard in self._shards.items() if _is_due(shard)]
         if not due:
             return
         number = min(due, key=lambda number: sequence_of(self._shards[number].stored_cursor))
         shard = self._shards[number]
-        changed = {generation: self.counts_of(generation) for generation in shard.changed}
-        for generation, counts in changed.items():
-            fold(generation, counts)
-        checkpoint = Checkpoint(shard.cursor, changed)
+        changed = {generation: counts_of(generation) for generation in list(shard.changed)}
+        checkpoint = Checkpoint(shard.cursor, changed, shard.retired)
         if write_checkpoint(self._store, number, self._shard_count, shard.stored_cursor, checkpoint):
             shard.stored_cursor, shard.changed, shard.bytes_since_checkpoint = shard.cursor, set(), 0
+            shard.retired = {}
         else:
             del self._shards[number]
 

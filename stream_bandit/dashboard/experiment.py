@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from stream_bandit import times
 from stream_bandit.analysis.reading import Results, find_experiment, read_results
-from stream_bandit.analysis.report import build_report
-from stream_bandit.analysis.shapes import Report
+from stream_bandit.analysis.report import abridged
+from stream_bandit.analysis.shapes import UNLEARNED, Report
 from stream_bandit.arrays import Floats
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
@@ -41,8 +41,9 @@ def read_experiment_page(store: Store, name: str, span: int | None) -> Experimen
 
 
 def experiment_page(results: Results, span: int | None, now: int) -> ExperimentPage:
-    experiment, report = results.stored.definition, build_report(*results, now)
-    promising = sorted(report.arms, key=lambda arm: (-round(arm.p_best, 1), -arm.impressions))
+    experiment, report = results.stored.definition, abridged(results.report(now))
+    learned = [arm for arm in report.arms if arm.state not in UNLEARNED]
+    promising = sorted(learned, key=lambda arm: (-round(arm.p_best, 1), -arm.impressions))
     chosen = {arm.arm for arm in promising[:CHARTED]}
     charted = [arm.arm for arm in report.arms if arm.arm in chosen]
     draws = (

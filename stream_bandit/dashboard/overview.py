@@ -19,6 +19,7 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_counts
+from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.ledger import read_progress
 from stream_bandit.store.posteriors import read_posterior
@@ -29,7 +30,7 @@ _SPARK_POINTS = 30
 # So many impressions without one click point to the click stream, not to the arms.
 _SUSPICIOUS = 5000
 
-Health = Literal["healthy", "archived", "no_live_arms", "waiting", "quiet", "no_clicks", "misfit"]
+Health = Literal["healthy", "archived", "no_live_arms", "waiting", "quiet", "no_clicks", "crowded", "misfit"]
 
 
 class Summary(Struct):
@@ -66,14 +67,16 @@ def read_overview(store: Store, search: str, page: int) -> OverviewPage:
     pages = max(-(-len(found) // PAGE), 1)
     page = min(page, pages - 1)
     shown = [everything[name] for _, name in found[page * PAGE : (page + 1) * PAGE]]
-    summaries = []
+    summaries, crowded = [], read_crowded(store, now)
     for stored, counts in zip(shown, read_counts(store, shown), strict=True):
         posterior = read_posterior(store, stored.generation) or Posterior.empty()
-        summaries.append(summary_of(stored, counts, posterior, now))
+        summaries.append(summary_of(stored, counts, posterior, now, stored.generation in crowded))
     return OverviewPage(summaries, page, pages, len(everything), now - (read_progress(store) or now))
 
 
-def summary_of(stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int) -> Summary:
+def summary_of(
+    stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int, is_crowded: bool = False
+) -> Summary:
     experiment = stored.definition
     live = [arm for arm, state in arm_states(stored, counts, now).items() if state == "live"]
     impressions, clicks = (
@@ -90,6 +93,7 @@ def summary_of(stored: StoredExperiment, counts: Counts, posterior: Posterior, n
         "waiting": not impressions,
         "quiet": not traffic.any(),
         "no_clicks": not clicks and rounds.impressions @ rounds.closed[rounds.round] >= _SUSPICIOUS,
+        "crowded": is_crowded,
         "misfit": propensity_warning(rounds),
         "healthy": True,
     }

@@ -1,5 +1,7 @@
 """The rows of ids that are still remembered, in runs sorted by key. All of one key's rows are in one run."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from stream_bandit.arrays import expand_ranges, run_starts
@@ -129,6 +131,18 @@ class HeldRows:
         self._filter = KeyFilter(max(2 * self.size, _SMALL))
         for run in self._runs:
             self._filter.add(run.rows.key)
+
+
+def forget_unused_labels(labels: Labels, all_held: Collection[HeldRows]) -> None:
+    """Renumbers the labels. Nothing but these rows may refer to one, as after each join has settled."""
+    columns = [run.rows.label for held in all_held for run in held._runs]
+    # _REMOVED indexes the last entry.
+    used = np.zeros(len(labels.all) + 1, np.bool_)
+    for column in columns:
+        used[column] = True
+    numbers = np.append(labels.keep(used[:-1]), _REMOVED)
+    for column in columns:
+        column[:] = numbers[column]
 
 
 def _merge(runs: list[_Run]) -> _Run:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bandit.arrays import Bools
 from stream_bandit.counts.details import arm_key
 from stream_bandit.counts.pairs import segment_key
 from stream_bandit.counts.table import Cell
@@ -44,6 +45,10 @@ class Label(msgspec.Struct, array_like=True, omit_defaults=True):
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
+    @staticmethod
+    def decode(blob: bytes) -> "Label":
+        return _decoder.decode(blob)
+
 
 def cell_of(
     experiment: Experiment, arm: str, placement: str, position: int, holdout: bool, flags: int
@@ -68,6 +73,16 @@ class Labels:
     """Numbers the labels that a process has met, and offers their fields as arrays indexed by that number."""
 
     def __init__(self) -> None:
+        self._clear()
+
+    def keep(self, used: Bools) -> NDArray[np.int32]:
+        """Forgets all others, and returns the new number of each label that is `used`."""
+        encoded = [self.encoded[number] for number in used.nonzero()[0].tolist()]
+        self._clear()
+        self.number(encoded)
+        return np.asarray(used.cumsum(dtype=np.int32) - 1)
+
+    def _clear(self) -> None:
         self.all: list[Label] = []
         self.encoded: list[bytes] = []
         self.generations: list[str] = []
@@ -90,7 +105,7 @@ class Labels:
     def _learn(self, encoded: list[bytes]) -> None:
         fields, generations = [], []
         for blob in encoded:
-            label = _decoder.decode(blob)
+            label = Label.decode(blob)
             self._numbers[blob] = len(self.all)
             self.all.append(label)
             self.encoded.append(blob)

@@ -30,6 +30,7 @@ from stream_bandit.operations.dead_letters import read_letters
 from stream_bandit.operations.shuffle_log import Origins, ShuffleLog
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.notes import expect_joined, note_retried
 from stream_bandit.store.versioned import new_version
@@ -67,7 +68,8 @@ def retry_dead_letters(settings: Settings) -> Retried:
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
 
         # 1. Read the letters again, by the experiments and mappings as they are now.
-        labeller, labels, origins = Labeller(settings, store, installation.resets), Labels(), Origins()
+        labeller = Labeller(settings, watch_experiments(store), installation.resets)
+        labels, origins = Labels(), Origins()
         labeller.refresh()
         readable = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
         if not readable.rows.size:

@@ -11,6 +11,8 @@ from stream_bandit.join.rules import Tally
 from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.crowding import read_crowded
+from stream_bandit.store.experiments import read_experiments
 from stream_bandit.store.installation import check_server, read_installation
 from stream_bandit.store.joins import read_states
 from stream_bandit.store.notes import read_expected
@@ -90,11 +92,22 @@ class StatusReader:
             if one.offset < beginnings[at]
         )
         now = times.now()
-        problems += [*problems_in(status, now), *self._silent_clicks(cluster, ends, now)]
+        problems += [
+            *problems_in(status, now),
+            *self._silent_clicks(cluster, ends, now),
+            *self._crowding(now),
+        ]
         return status
 
     def close(self) -> None:
         self._store.close()
+
+    def _crowding(self, now: int) -> Iterator[str]:
+        crowded = read_crowded(self._store, now)
+        names = [quotas[0].experiment for quotas in crowded.values()]
+        for name, stored in read_experiments(self._store, names).items():
+            for quota in crowded.get(stored.generation, ()):
+                yield f"experiment {name!r}: {quota.warning}"
 
     def _silent_clicks(self, cluster: Cluster, ends: dict[Partition, int], now: int) -> Iterator[str]:
         if cluster.embedded:

@@ -13,13 +13,15 @@ from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
+from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
-from stream_bandit.store.counts import read_counts
+from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.joins import upgrade_layout
 from stream_bandit.store.ledger import append_delta
 from stream_bandit.store.replays import Replay, read_replays, restore_replays
+from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
 
@@ -36,6 +38,11 @@ class _Column(msgspec.Struct):
     value: list[float]
 
 
+class _Table(msgspec.Struct):
+    cells: list[Cell]
+    columns: dict[str, _Column]
+
+
 class _Exported(msgspec.Struct):
     definition: dict[str, Any]
     archived: bool
@@ -47,11 +54,14 @@ class _Exported(msgspec.Struct):
     replays: list[Replay] = []
     # The sums by arm and rival, as they are stored.
     pairs: list[bytes] | None = None
+    # The daily totals of the arms that `cells` has as one, since they have retired.
+    retired: _Table | None = None
 
 
 class _Imported(NamedTuple):
     stored: StoredExperiment
     counts: Counts
+    retired: Counts | None
     replays: list[Replay]
 
 
@@ -70,8 +80,10 @@ def export_experiments(settings: Settings, path: Path) -> int:
         experiments = [*read_experiments(store).values()]
         exported = [
             # Encoded one by one, since lists of numbers take several times the memory of their text.
-            msgspec.Raw(msgspec.json.encode(_export(stored, counts, read_replays(store, stored.generation))))
-            for stored, counts in zip(experiments, read_counts(store, experiments), strict=True)
+            msgspec.Raw(msgspec.json.encode(_export(stored, *tables, read_replays(store, stored.generation))))
+            for stored, tables in zip(
+                experiments, read_with_retired(store, experiments, "daily"), strict=True
+            )
         ]
     try:
         path.write_bytes(msgspec.json.encode(_File(FORMAT, exported)))
@@ -93,20 +105,28 @@ def import_experiments(settings: Settings, path: Path) -> int:
             installation.check_window(one.stored.definition.window, settings.grace)
         # Counts first: until the definitions follow, nothing can reach them.
         with spared(store, [one.stored.generation for one in read]):
-            for stored, counts, replays in read:
+            for stored, counts, retired, replays in read:
                 append_delta(store, {stored.generation: counts})
+                if retired:
+                    append_retired(store, stored.generation, retired)
                 restore_replays(store, stored.generation, replays)
             if not write_experiments(store, [one.stored for one in read], dict.fromkeys(names, "")):
                 raise BanditError("nothing was imported: one of the experiments was created meanwhile")
     return len(read)
 
 
-def _export(stored: StoredExperiment, counts: Counts, replays: list[Replay]) -> _Exported:
-    columns = {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
+def _export(stored: StoredExperiment, counts: Counts, retired: Counts, replays: list[Replay]) -> _Exported:
     definition = stored.definition.model_dump(mode="json", exclude_none=True)
     contexts = counts.contexts.encode() if counts.contexts else None
     pairs = counts.pairs.encode() if counts.pairs else None
-    return _Exported(definition, stored.archived, counts.cells, columns, contexts, replays, pairs)
+    totals = _Table(retired.cells, _columns_of(retired)) if retired.cells else None
+    return _Exported(
+        definition, stored.archived, counts.cells, _columns_of(counts), contexts, replays, pairs, totals
+    )
+
+
+def _columns_of(counts: Counts) -> dict[str, _Column]:
+    return {name: _Column(*(part.tolist() for part in counts.column(name))) for name in counts.columns}
 
 
 def _read(path: Path) -> list[_Imported]:
@@ -115,7 +135,7 @@ def _read(path: Path) -> list[_Imported]:
         if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
             raise ValueError(f"it has format {found}, and this release reads {FORMAT}")
         encoded = msgspec.json.decode(text, type=_File).experiments
-        read = [_restore(msgspec.json.decode(one, type=_Exported)) for one in encoded]
+        read = [_restore(msgspec.json.decode(one, type=_Exported), found) for one in encoded]
         if len({one.stored.definition.name for one in read}) < len(read):
             raise ValueError("it lists an experiment twice")
         return read
@@ -127,21 +147,30 @@ def _read(path: Path) -> list[_Imported]:
         raise InvalidInput(f"{path} cannot be imported: {error}") from None
 
 
-def _restore(exported: _Exported) -> _Imported:
+def _restore(exported: _Exported, version: int) -> _Imported:
+    if version == 1 and exported.definition.get("floor") == FIRST_FLOOR:
+        # Format 1 spelt out the default.
+        del exported.definition["floor"]
     definition = Experiment.model_validate(exported.definition)
-    counts, cells = Counts(), exported.cells
-    if len(set(cells)) < len(cells):
-        raise ValueError(f"{definition.name!r} lists a cell twice")
-    parts = []
-    for name, column in exported.columns.items():
-        cell, start = np.array(column.cell, np.int64), np.array(column.start, np.int64)
-        if not len(cell) == len(start) == len(column.value) or (cell >= len(cells)).any():
-            raise ValueError(f"column {name!r} of {definition.name!r} does not fit its cells")
-        parts.append(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
-    counts.add(*parts)
+    counts = _counts_in(_Table(exported.cells, exported.columns), definition.name)
+    retired = _counts_in(exported.retired, definition.name) if exported.retired else None
     counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
     counts.pairs = Pairs.decode(exported.pairs) if exported.pairs else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )
-    return _Imported(stored, counts, exported.replays)
+    return _Imported(stored, counts, retired, exported.replays)
+
+
+def _counts_in(table: _Table, experiment: str) -> Counts:
+    counts, cells = Counts(), table.cells
+    if len(set(cells)) < len(cells):
+        raise ValueError(f"{experiment!r} lists a cell twice")
+    parts = []
+    for name, column in table.columns.items():
+        cell, start = np.array(column.cell, np.int64), np.array(column.start, np.int64)
+        if not len(cell) == len(start) == len(column.value) or (cell >= len(cells)).any():
+            raise ValueError(f"column {name!r} of {experiment!r} does not fit its cells")
+        parts.append(Counts.of(cells, cell, start, {name: np.array(column.value, np.float64)}))
+    counts.add(*parts)
+    return counts

@@ -11,6 +11,7 @@ from stream_bandit.join.partition import JoinState, Step
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import LAYOUT, Installation, not_installed, read_installation
 from stream_bandit.store.ledger import APPEND_DELTA
+from stream_bandit.store.sweep import sweep_layout_1
 from stream_bandit.store.versioned import new_version
 
 # Everything is checked before the first write, because Redis does not roll a script back.
@@ -146,6 +147,7 @@ def commit_joins(store: Store, commit: Commit) -> list[int]:
 def upgrade_layout(store: Store) -> Installation:
     """Call this before writing counts. Layout 1 is read as it is, but its releases cannot read what is added."""
     while (found := read_installation(store)).layout < LAYOUT:
+        sweep_layout_1(store)
         write_installation(store, msgspec.structs.replace(found, layout=LAYOUT), found, {})
     return found
 

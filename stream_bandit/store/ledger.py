@@ -14,6 +14,7 @@ import msgspec
 
 from stream_bandit.counts.table import Counts
 from stream_bandit.store.connection import Store
+from stream_bandit.store.retired import records_of, retired_keys
 
 BEGINNING = "0-0"
 _PAGE = 200
@@ -26,9 +27,10 @@ _CHECKPOINT = """#!lua
 local cursors, counts, deltas = KEYS[1], KEYS[2], KEYS[3]
 local shard, shards, expected, cursor = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local stored = redis.call('HGET', cursors, shard) or '0-0'
-if stored == cursor then return 1 end
 if stored ~= expected or #redis.call('XRANGE', deltas, cursor, cursor) == 0 then return 0 end
-for i = 5, #ARGV, 2 do redis.call('HSET', counts, ARGV[i], ARGV[i + 1]) end
+-- Each further key is a list of retired totals, and has one record among the arguments. Then come the tables.
+for i = 4, #KEYS do redis.call('RPUSH', KEYS[i], ARGV[i + 1]) end
+for i = #KEYS + 2, #ARGV, 2 do redis.call('HSET', counts, ARGV[i], ARGV[i + 1]) end
 redis.call('HSET', cursors, shard, cursor)
 local all = redis.call('HVALS', cursors)
 if #all == shards then
@@ -57,6 +59,8 @@ class CursorLost(Exception):
 class Checkpoint(NamedTuple):
     cursor: str
     counts: dict[str, Counts]
+    # The daily totals of the arms that have left those counts since the last checkpoint.
+    retired: Mapping[str, Counts] = {}
 
 
 class Delta(NamedTuple):
@@ -105,9 +109,14 @@ def load_checkpoint(store: Store, shard: int) -> Checkpoint:
 
 
 def write_checkpoint(store: Store, shard: int, shards: int, expected: str, changed: Checkpoint) -> bool:
-    """False if the stored cursor is not `expected`, or the new one is not in the stream. Safe to repeat."""
+    """False if the stored cursor is not `expected`, as when this is repeated, or the new one is not in the stream.
+
+    The new cursor must be a later one: it is how readers tell that a table and its retired totals belong together."""
     keys = [store.key("counts", "cursors"), store.key("counts", shard), store.key("deltas")]
     arguments: list[object] = [shard, shards, expected, changed.cursor]
+    for generation, daily in changed.retired.items():
+        keys += retired_keys(store, generation)
+        arguments += records_of(daily)
     for generation, counts in changed.counts.items():
         arguments += [generation, counts.encode()]
     return bool(store.run(_CHECKPOINT, keys, arguments))

@@ -13,9 +13,8 @@ from stream_bandit import limits
 from stream_bandit.store.connection import Store
 from stream_bandit.store.ledger import shard_of
 from stream_bandit.store.replays import replays_hash
+from stream_bandit.store.retired import retired_keys
 from stream_bandit.store.versioned import VersionedHash, new_version
-
-_QUOTA_KINDS = ["arms", "segments", "placements", *(f"feature-{number}" for number in range(limits.FEATURES))]
 
 # Comparing the head also stops a sweep that finds itself on a replica that never heard of the reset.
 _DELETE = """#!lua flags=allow-oom
@@ -54,9 +53,17 @@ def sweep(store: Store, shards: int, suspects: Iterable[str] = ()) -> None:
             store.key("counts", shard_of(generation, shards)),
             *_keys_of(posteriors),
             *_keys_of(replays_hash(store, generation)),
-            *(store.key("names", generation, kind) for kind in _QUOTA_KINDS),
+            *retired_keys(store, generation),
+            *_layout_1_keys(store, generation),
         ]
         store.run(_DELETE, keys, [generation, head, new_version()])
+
+
+def sweep_layout_1(store: Store) -> None:
+    """Deletes the sets of names that layout 1 kept for each experiment."""
+    with store.client() as client:
+        for blob in client.hvals(VersionedHash(store, "experiments").values):
+            client.unlink(*_layout_1_keys(store, msgspec.json.decode(blob, type=_Defined).generation))
 
 
 @contextmanager
@@ -71,6 +78,11 @@ def spared(store: Store, generations: Collection[str]) -> Iterator[None]:
             yield
         finally:
             client.srem(store.key("importing"), *generations)
+
+
+def _layout_1_keys(store: Store, generation: str) -> list[str]:
+    kinds = "arms", "segments", "placements", *(f"feature-{number}" for number in range(limits.FEATURES))
+    return [store.key("names", generation, kind) for kind in kinds]
 
 
 def _keys_of(versioned: VersionedHash) -> list[str]:

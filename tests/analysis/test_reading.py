@@ -4,9 +4,10 @@ import pytest
 
 from stream_bandit.analysis.reading import find_experiment
 from stream_bandit.counts import columns
+from stream_bandit.counts.retirement import RETIRED
 from stream_bandit.errors import BanditError
 from stream_bandit.store import counts as module
-from stream_bandit.store.counts import read_counts
+from stream_bandit.store.counts import read_counts, read_with_retired
 from stream_bandit.store.ledger import BEGINNING, Checkpoint, append_delta, shard_of, write_checkpoint
 from tests.analysis.traffic import shown
 
@@ -69,6 +70,21 @@ def test_a_stream_that_is_trimmed_under_the_reader(deployment, monkeypatch):
 
     monkeypatch.setattr(module, "deltas_after", trim_first)
     ledger.assert_read_exactly()
+
+
+def test_a_checkpoint_that_is_sent_twice_stores_its_retired_totals_once(deployment):
+    ledger = Ledger(deployment)
+    ledger.commit()
+    stored = ledger.experiments[1]
+    with ledger.store.client() as client:
+        cursor = client.get(ledger.store.key("deltas", "last")).decode()
+    tables = [{stored.generation: shown(arm, 1, 0)} for arm in (RETIRED, "a")]
+    shard, checkpoint = shard_of(stored.generation, SHARDS), Checkpoint(cursor, *tables)
+    written = [write_checkpoint(ledger.store, shard, SHARDS, BEGINNING, checkpoint) for _ in range(2)]
+    assert written == [True, False]
+    for detail in ("lifetime", "daily"):
+        [(_, retired)] = read_with_retired(ledger.store, [stored], detail)
+        assert retired.total_by_arm(columns.IMPRESSIONS) == {"a": 1}
 
 
 def test_a_mistyped_namespace_is_not_blamed_on_the_experiment(deployment):

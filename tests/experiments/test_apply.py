@@ -139,9 +139,7 @@ def test_a_reset_leaves_nothing_of_the_old_counts_and_all_of_the_others(deployme
     stored = [*read_experiments(store).values()]
     counts = dict(zip((one.generation for one in stored), read_counts(store, stored), strict=True))
     assert write_checkpoint(store, 0, 1, "0-0", Checkpoint(last, counts))
-    assert {"counts:0", "posteriors", "names:G:arms", "names:G:segments", "replays:G"} < mentions(
-        store, segmented
-    )
+    assert {"counts:0", "posteriors", "replays:G"} < mentions(store, segmented)
     assert "names:G:feature-0" in mentions(store, personal)
     archive_experiment(store, "archived")
     kept = mentions(store, archived)

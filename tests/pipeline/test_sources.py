@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 import yaml
 
-from stream_bandit import limits, times
+from stream_bandit import times
 from stream_bandit.counts import columns
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.kafka.cluster import Cluster, Partition
@@ -97,27 +97,6 @@ def test_windows_close_and_memory_is_freed_when_all_traffic_stops(deployment):
     deployment.start("consume")
     deployment.send("impressions", shown)
     assert nonzero(deployment.drain()) == {"impressions": 100, "unmatched_clicks": 1}
-
-
-def test_made_up_arms_segments_and_placements_are_bounded(running):
-    traffic.apply(running, [{"name": "e", "arms": ["listed"], "segment_by": ["site"]}])
-    shown = {"experiment": "e", "arm": "listed", "context": {"site": 0}}
-    many = range(limits.UNLISTED_ARMS + 5)
-    running.send("impressions", [shown | {"impression_id": f"a{n}", "arm": n} for n in many])
-    running.send(
-        "impressions", [shown | {"impression_id": f"p{n}", "eligible_digest": f"{n}"} for n in range(300)]
-    )
-    sites = range(limits.SEGMENTS + 5)
-    running.send("impressions", [shown | {"impression_id": f"s{n}", "context": {"site": n}} for n in sites])
-
-    assert nonzero(running.drain()) == {
-        "impressions": limits.UNLISTED_ARMS + 300 + len(sites),
-        "dead_letters": 5,
-    }
-    counts = traffic.counts_of(running, "e")
-    assert len({cell.placement for cell in counts.cells}) == limits.PLACEMENTS + 2
-    assert len({cell.segment for cell in counts.cells}) == limits.SEGMENTS + 1
-    assert counts.total_by_arm(columns.IMPRESSIONS)["listed"] == 300 + len(sites)
 
 
 def test_a_click_reaches_an_arm_that_was_removed(running):

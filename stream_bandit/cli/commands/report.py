@@ -61,6 +61,7 @@ def _print_reports(
 
     from stream_bandit.analysis import spreadsheet, terminal
     from stream_bandit.analysis.reading import read_reports
+    from stream_bandit.analysis.report import abridged
     from stream_bandit.analysis.shapes import FORMAT
 
     reports = list(read_reports(store, chosen))
@@ -69,7 +70,9 @@ def _print_reports(
     elif as_csv:
         typer.echo(spreadsheet.reports_as_csv(reports).encode(), nl=False)
     else:
-        print("\n\n".join(map(terminal.report_as_text, reports)) or "no experiments")
+        print(
+            "\n\n".join(terminal.report_as_text(abridged(report)) for report in reports) or "no experiments"
+        )
 
 
 def _print_totals(
@@ -86,13 +89,13 @@ def _print_totals(
     from stream_bandit.analysis import spreadsheet, terminal
     from stream_bandit.analysis.shapes import FORMAT
     from stream_bandit.analysis.totals import totals_of
-    from stream_bandit.store.counts import read_counts
+    from stream_bandit.store.counts import read_with_retired
 
     first = times.from_datetime(since) if since else None
     totals = [
         total
-        for stored, counts in zip(chosen, read_counts(store, chosen), strict=True)
-        for total in totals_of(stored.definition.name, counts, first, by_day)
+        for stored, (counts, retired) in zip(chosen, read_with_retired(store, chosen, "daily"), strict=True)
+        for total in totals_of(stored.definition.name, counts, first, by_day, retired)
     ]
     if as_json:
         typer.echo(msgspec.json.encode({"format": FORMAT, "totals": totals}))

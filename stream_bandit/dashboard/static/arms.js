@@ -11,12 +11,18 @@ const STATES = {
   ended: "Ended",
   idle: "No recent traffic",
   unlisted: "Not listed",
+  retired: "Retired",
+  other: "Over the limit",
 };
 
 const isLive = (arm) => arm.state === "live";
+const isLearned = (arm) => !["retired", "other"].includes(arm.state);
 /** Small differences in the chance of being best are noise, and would make rows jump. */
 export const byPromise = (a, b) =>
-  isLive(b) - isLive(a) || Math.round(10 * b.p_best) - Math.round(10 * a.p_best) || b.mean - a.mean;
+  isLive(b) - isLive(a) ||
+  isLearned(b) - isLearned(a) ||
+  Math.round(10 * b.p_best) - Math.round(10 * a.p_best) ||
+  b.mean - a.mean;
 
 function Interval({ arm, low, high, colour }) {
   const at = (value) => Math.min(Math.max((100 * (value - low)) / (high - low || 1), 0), 100);
@@ -58,7 +64,7 @@ export class Arms extends Component {
   row(arm, scale) {
     const { report, words, colourOf } = this.props;
     // Before any traffic, a belief is only the prior.
-    const isInformed = report.impressions > 0;
+    const isInformed = report.impressions > 0 && isLearned(arm);
     const action = arm.state === "paused" ? "Resume" : "Pause";
     return html`<tr key=${arm.arm} class=${isLive(arm) ? "" : "resting"}>
       <th scope="row"><div><${ArmName} arm=${arm.arm} colour=${colourOf(arm.arm)} />${this.badges(arm)}</div></th>

@@ -10,6 +10,7 @@ const HEALTH = {
   quiet: ["", "No traffic for an hour"],
   no_live_arms: ["bad", "No live arms"],
   no_clicks: ["bad", "No clicks arriving"],
+  crowded: ["warn", "Over a limit"],
   misfit: ["warn", "Traffic looks wrong"],
 };
 

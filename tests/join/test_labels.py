@@ -1,0 +1,24 @@
+"""Labels that no held row has are forgotten, and the rest keep their meaning."""
+
+from stream_bandit.counts import columns
+from stream_bandit.join.held import forget_unused_labels
+from stream_bandit.times import HOUR, MINUTE
+from tests.support.memory_join import MemoryJoin
+
+T = 1_800_000_000_000
+
+
+def test_clicks_reach_their_arms_across_renumberings():
+    join, offset = MemoryJoin({"e": 90 * MINUTE}, grace=MINUTE), 0
+    for hour in range(10):
+        timing = {"timestamp": T + hour * HOUR, "arrival": T + hour * HOUR}
+        names = [f"{hour}-{number}" for number in range(50)]
+        events = [{"impression_id": name, "experiment": "e", "arm": name, **timing} for name in names]
+        events += [{"impression_id": f"{hour - 1}-{hour}", **timing}] * (hour > 0)
+        join.route(events, offset, progress=T + hour * HOUR)
+        offset += len(events)
+        join.drain()
+        forget_unused_labels(join.labels, [join.join.held])
+        assert len(join.labels.all) <= 101
+    assert join.totals(columns.CLICKS) == {("e", f"{hour - 1}-{hour}"): 1 for hour in range(1, 10)}
+    assert set(join.totals(columns.IMPRESSIONS).values()) == {1}
