@@ -128,7 +128,7 @@ class _Study:
         """What the floor buys, noticing a loser that rises, takes a number of clicks and not a share of them."""
         is_recent = self.times >= self.times[-1] - _FLOOR_PERIOD
         arms, events = np.count_nonzero(self.exposure_table @ is_recent), self.events_table.sum(0) @ is_recent
-        self.factors.floor = float(min(FIRST_FLOOR, _FLOOR_EVENTS * max(arms, 1) / (events + 1)))
+        self.factors.floor = float(min(FIRST_FLOOR, _FLOOR_EVENTS * max(int(arms), 1) / (events + 1)))
 
     def arm_rates(self) -> tuple[Floats, Floats]:
         events, exposure = self.events_table, self.exposure_table

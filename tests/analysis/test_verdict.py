@@ -98,3 +98,12 @@ def test_the_interval_of_the_gain_covers_the_truth():
         low, high = report_of(parts, policy="uniform").gain_over_even_split.interval
         covered += low <= 20_000 * (0.98 * 0.03 + 0.02 * 0.02 - 0.025) <= high
     assert covered >= 92
+
+
+@pytest.mark.parametrize("propensity", [1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("clicks", [0, 1])
+@pytest.mark.parametrize("time", [MIDNIGHT, MIDNIGHT - HOUR])
+def test_one_impression_with_a_tiny_propensity_changes_little(propensity, clicks, time):
+    report = report_of([*CLEAR, shown("b", 1, clicks, propensity, time)])
+    assert report.winner == "a" and abs(report.gain_over_even_split.value) < 2
+    assert any(f"propensity of {propensity:.1g}" in warning for warning in report.warnings)

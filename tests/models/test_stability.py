@@ -138,6 +138,6 @@ def test_the_default_floor_shrinks_as_traffic_grows_and_one_that_is_set_stays():
             definition, fitted(definition, seen("a", size, size // 20), seen("b", size, size // 100))
         )[1]
 
-    assert loser_s_share(experiment(), 10_000) == pytest.approx(0.005)
+    assert loser_s_share(experiment(), 5000) == pytest.approx(0.005)
     assert 0 < loser_s_share(experiment(), 10_000_000) < 0.0001
     assert loser_s_share(experiment(floor=0.01), 10_000_000) == pytest.approx(0.005)

@@ -1,0 +1,111 @@
+"""Eligible lists, bids and sticky units, from the service through Kafka to the report."""
+
+import json
+import os
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+import pytest
+
+from benchmarks.list_regret import live_regret
+from stream_bandit import Decider, Publisher
+from tests.analysis.commands import in_process
+from tests.service.calls import create, decide, path_of
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def service(deployment):
+    deployment.init()
+    deployment.start("consume")
+    with httpx.Client(base_url=deployment.serve()) as client:
+        yield client
+
+
+def forward(deployment, decisions, clicked, **click):
+    deployment.send("impressions", decisions)
+    deployment.send(
+        "clicks", [{"impression_id": one["impression_id"], **click} for one in decisions if clicked(one)]
+    )
+    deployment.drain()
+
+
+def test_worse_ads_on_a_premium_placement_do_not_take_it(deployment, service):
+    # Random choice loses 0.17 here, and pooled rates lose more.
+    assert live_regret(deployment, str(service.base_url).rstrip("/"), False, 0, 10) < 0.12
+
+
+def test_value_is_earned_at_the_bids_of_the_time(deployment, service):
+    name = create(
+        service,
+        arms=[{"name": "a", "value": 0.1}, {"name": "b", "value": 0.4}],
+        window="1s",
+        policy="uniform",
+    )
+    asked = decide(service, name, count=600, placement=7, values={"a": 0.25}, predictions={"a": 0.5})
+    assert {(one["arm"], one["placement"], one["value"], one.get("prediction")) for one in asked} == {
+        ("a", "7", 0.25, 0.5),
+        ("b", "7", 0.4, None),
+    }
+    own = [
+        {"impression_id": n, "experiment": name, "arm": arm} for n, arm in enumerate(["a", "a", "unlisted"])
+    ]
+    forward(
+        deployment, [one | {"timestamp": 1.7e9} for one in asked + own], lambda one: True, timestamp=1.7e9
+    )
+    shown = sum(one["arm"] == "a" for one in asked)
+    earned = {"a": 0.25 * shown + 0.2, "b": 0.4 * (600 - shown), "unlisted": 0}
+    wait_until(lambda: deployment.report(name)["winner"] == "b", 20)
+
+    service.patch(path_of(name, "a"), json={"value": 9}).raise_for_status()
+    report = deployment.report(name)
+    assert {arm["arm"]: arm["earned"] for arm in report["arms"]} == pytest.approx(earned)
+    assert (report["winner"], report["earned"]) == ("b", pytest.approx(sum(earned.values())))
+    totals = json.loads(in_process(deployment, "report", name, "--by", "day", "--json"))["totals"]
+    assert {one["arm"]: one["earned"] for one in totals} == pytest.approx(earned)
+
+
+def test_a_sticky_experiment_has_its_verdict_and_gains(deployment, service):
+    fields = {"sticky": "1d", "window": "1s", "policy": "uniform", "holdout": {"arm": "b", "share": 0.2}}
+    name, rng = create(service, arms=["a", "b"], **fields), np.random.default_rng(0)
+    decisions = [
+        one | {"timestamp": 1.7e9} for unit in range(400) for one in decide(service, name, unit=unit, count=5)
+    ]
+    forward(
+        deployment, decisions, lambda one: rng.random() < {"a": 0.6, "b": 0.2}[one["arm"]], timestamp=1.7e9
+    )
+    wait_until(lambda: deployment.report(name)["winner"] == "a", 20)
+    report = deployment.report(name)
+    assert report["warnings"] == [] and report["gain_over_even_split"]["value"] == 0
+    assert report["gain_over_holdout"]["value"] == pytest.approx(1600 * 0.2, rel=0.4)
+
+
+def test_a_decider_s_decisions_teach_outcomes_fairly(deployment, service):
+    """`poor` runs only where all ads do well. It has half of `good`'s purchases there."""
+    name = create(service, arms=["good", "poor"], reward="outcome", outcomes={"purchase": 5}, floor=0.3)
+    settings, rng = deployment.settings, np.random.default_rng(0)
+    with (
+        Decider(settings.redis_url.get_secret_value(), deployment.namespace) as decider,
+        Publisher(settings.kafka_bootstrap, deployment.namespace) as publisher,
+    ):
+        for arms, level in [(["good", "poor"], 0.4), *[(["good"], 0.01)] * 4] * 1000:
+            publisher.impression(decision := decider.decide(name, arms))
+            if rng.random() < level * {"good": 1, "poor": 0.5}[decision.arm]:
+                publisher.click(decision.impression_id, outcome="purchase")
+        publisher.flush()
+        deployment.drain()
+        good, poor = deployment.report(name)["arms"]
+        assert good["rate"] < poor["rate"] and good["mean"] > 1.4 * poor["mean"]
+        wait_until(lambda: sum(one.arm == "good" for one in decider.decide_many(name, 1000)) > 800, 20)
+
+
+def test_the_kernel_compiles_where_nothing_can_be_cached():
+    # With only this locator, and no directory for it, Numba fails as it does on a read-only file system.
+    environment = os.environ | {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": "",
+    }
+    code = "from tests.decisions.given import *; print(chooser_for(arms=['only']).decide(NOW)[0].arm)"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"only\n"
