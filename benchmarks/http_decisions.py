@@ -22,7 +22,7 @@ from tests.service.calls import metric
 from tests.support.deployment import Deployment
 
 _PLAIN = {"experiment": "plain"}
-_HEADLINE = "single decisions"
+_HEADLINE = load.HEADLINE
 # What three viewers would have open, and how often each page asks again.
 _DASHBOARD_PAGES = ["experiments", "experiment?name=banner-0", "pipeline"]
 _DASHBOARD_SECONDS = 2
@@ -54,32 +54,32 @@ def _idle(pid: int, seconds: int) -> Row:
 
 
 def _headline(fresh: Deployment, service: str, rounds: int) -> Iterator[Row]:
-    url = f"{service}/v1/decide"
+    url, bodies = f"{service}/v1/decide", next(_kinds())[3]
     with (
         _peer(fresh, "constant") as constant,
         _peer(fresh, "sampling") as sampling,
-        load.learning(fresh, "plain"),
+        load.learning(fresh, "wide"),
     ):
         turns = []
         for _ in range(rounds):
             with server_cpu() as spent:
-                ours = flat_out(url, [_PLAIN], 2)
-            turns.append((ours, flat_out(constant, [_PLAIN], 2), flat_out(sampling, [_PLAIN], 1)))
+                ours = flat_out(url, bodies, 2)
+            turns.append((ours, flat_out(constant, bodies, 2), flat_out(sampling, [_PLAIN], 1)))
         ours, bare, naive = map(median, zip(*turns, strict=True))
-        work = partial(Row, "HTTP decisions, 10 arms", ours, "requests/s")
+        work = partial(Row, f"HTTP decisions, {_HEADLINE}", ours, "requests/s")
         yield work("bare ASGI constant", bare, 0.6, aim=0.8, **spent)
-        yield work("FastAPI, Redis per request", naive, 7)
+        yield work("FastAPI, Redis per request, 10 arms", naive)
 
         yield from _latencies(service, ours / 2, constant, bare / 2, 2 * rounds - 1)
 
 
 def _latencies(service: str, half: float, constant: str, its_half: float, rounds: int) -> Iterator[Row]:
-    url, turns = f"{service}/v1/decide", []
+    url, body, turns = f"{service}/v1/decide", {"experiment": "wide", "arms": load.arms(20)}, []
     for _ in range(rounds):
         loads = (url, half), (url, half / 5), (constant, its_half)
-        turn = [at_random(target, _PLAIN, rate, 1.5) for target, rate in loads]
+        turn = [at_random(target, body, rate, 1.5) for target, rate in loads]
         with _dashboards_open(service):
-            turn += [at_random(url, _PLAIN, rate, _DASHBOARD_SECONDS) for rate in (half, half / 5)]
+            turn += [at_random(url, body, rate, _DASHBOARD_SECONDS) for rate in (half, half / 5)]
         turns.append([turn[0].median_ms, *(latency.p99_ms for latency in turn)])
     middle, p99, light, bare, watched, light_watched = map(median, zip(*turns, strict=True))
     row = partial(Row, unit="ms", lower_is_better=True)
@@ -93,7 +93,7 @@ def _latencies(service: str, half: float, constant: str, its_half: float, rounds
 
 def _other_requests(fresh: Deployment, url: str, rounds: int) -> Iterator[Row]:
     """Each round times the headline and then every other kind, so that all meet the same swings of the machine."""
-    kinds = [(_HEADLINE, "decide", ["plain"], [_PLAIN]), *_kinds()]
+    kinds = list(_kinds())
     rates = defaultdict(list)
     for _ in range(rounds):
         for work, route, names, bodies in kinds:
@@ -105,31 +105,13 @@ def _other_requests(fresh: Deployment, url: str, rounds: int) -> Iterator[Row]:
     for work, route, _, [body, *_] in kinds[1:]:
         each = len(body) if isinstance(body, list) else body.get("count", 1)
         unit = "requests/s" if each == 1 else "decisions/s" if route == "decide" else "events/s"
-        target = 10 if unit == "decisions/s" else 1 / 3
-        yield Row(f"HTTP, {work}", each * median(rates[work]), unit, _HEADLINE, headline, target)
+        yield Row(f"HTTP, {work}", each * median(rates[work]), unit, "The headline", headline, 1 / 3)
 
 
 def _kinds() -> Iterator[tuple[str, str, list[str], list]]:
     """What it is, its route, the experiments that learn meanwhile, and its bodies."""
-
-    def lists(of: int, length: int, **more: int) -> list[dict]:
-        return [{"arms": arms, **more} for arms in load.eligible_lists(of, length)]
-
-    def visitors(name: str) -> list[dict]:
-        return [{"context": context, "unit": unit} for context, unit in load.visitors(name)]
-
-    for work, name, requests in [
-        ("batches of 100", "plain", [{"count": 100}]),
-        ("a different 5 of 10 arms each time", "plain", lists(10, 5)),
-        ("3 slots", "plain", [{"slots": 3}]),
-        ("1,000 arms", "wide", [{}]),
-        ("a different 20 of 1,000 arms each time", "wide", lists(1000, 20)),
-        ("a different 20 of 1,000 arms, with `arms: auto`", "auto", lists(1000, 20)),
-        ("5 segments, a holdout and units", "segmented", visitors("segmented")),
-        ("1,000 segments", "many-segments", visitors("many-segments")),
-        ("20 features", "contextual", [{"context": context} for context in load.contexts()]),
-        ("sticky units", "sticky", [{"unit": unit} for _, unit in load.visitors("segmented")]),
-    ]:
+    sticky = load.Kind("sticky units", "sticky", [{"unit": unit} for _, unit in load.visitors("segmented")])
+    for work, name, requests, _ in [*load.kinds(), sticky]:
         yield work, "decide", [name], [{"experiment": name, **request} for request in requests]
     yield "1,000 experiments", "decide", load.FLEET, [{"experiment": name} for name in load.FLEET]
 

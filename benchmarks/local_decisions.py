@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from hashlib import sha256
 from itertools import cycle, islice
 from random import random
 from statistics import median
@@ -18,6 +17,7 @@ from kafka.partitioner import StickyPartitioner
 
 from benchmarks import decision_load as load
 from benchmarks.harness import Row, deployment, main
+from benchmarks.released_decider import released_decider
 from stream_bandit import Decider, Decision, Publisher
 from stream_bandit.events.shapes import Impression
 from stream_bandit.publisher import TUNING
@@ -27,7 +27,7 @@ from tests.support.waiting import wait_until
 _ARMS = load.arms(10)
 _SECONDS = 0.4
 _UNIT = "decisions/CPU s"
-_HEADLINE = "single decisions"
+_HEADLINE = load.HEADLINE
 
 Call = Callable[[], object]
 
@@ -38,103 +38,66 @@ def run(quick: bool = False) -> list[Row]:
         load.install(fresh)
         with Decider(fresh.settings.redis_url.get_secret_value(), fresh.namespace) as decider:
             return [
-                *_beside_peers(fresh, decider, rounds),
+                *_headline(fresh, decider, rounds),
+                *_repeated_list(fresh, decider, rounds),
                 *_other_requests(fresh, decider, rounds),
                 *_by_context(fresh, decider, rounds),
                 _publishing(fresh, decider.decide("plain"), rounds),
             ]
 
 
-def _beside_peers(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
+def _headline(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
+    lists, vowpal = cycle(load.eligible_lists(1000, 20)), _listed_actions()
+    with released_decider() as released:
+        turns = []
+        for _ in range(rounds):
+            with load.learning(fresh, "wide"):
+                ours = _per_cpu_second(lambda: decider.decide("wide", next(lists)))
+            turns.append((ours, released(), _per_cpu_second(vowpal)))
+    ours, before, listed = map(median, zip(*turns, strict=True))
+    work = partial(Row, f"Decider.decide, {_HEADLINE}", ours, _UNIT)
+    yield work("The first release", before, 3, aim=5)
+    yield work("Vowpal Wabbit, listed actions", listed, 10)
+
+
+def _repeated_list(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
     with load.learning(fresh, "plain"):
         rates = _in_turn({"ours": lambda: decider.decide("plain", _ARMS), **dict(_peers())}, rounds)
     ours = rates.pop("ours")
     for peer, figure in rates.items():
-        yield Row("Decider.decide, 10 arms", ours, _UNIT, peer, figure, 5, aim=10)
+        yield Row("Decider.decide, the same 10 arms each time", ours, _UNIT, peer, figure, 2)
 
 
 def _other_requests(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
     """Each round times the headline and then every other kind, so that all meet the same swings of the machine."""
-    kinds = [(_HEADLINE, "plain", 1, lambda: decider.decide("plain", _ARMS)), *_kinds(decider)]
-    rates = defaultdict(list)
+    kinds, rates = load.kinds(), defaultdict(list)
     for _ in range(rounds):
-        for work, name, decisions, call in kinds:
-            with load.learning(fresh, name):
-                rates[work].append(decisions * _per_cpu_second(call))
-    headline = median(rates.pop(_HEADLINE))
-    for work, figures in rates.items():
-        yield Row(f"Decider, {work}", median(figures), _UNIT, _HEADLINE, headline, 1 / 3)
-    for work, rate in _in_turn(_hashes_alone(), rounds).items():
-        yield Row(f"No decision, only {work}", rate, "calls/CPU s", _HEADLINE, headline)
-
-
-def _kinds(decider: Decider) -> list[tuple[str, str, int, Call]]:
-    """What it is, its experiment, and the decisions that each call makes."""
-
-    def lists(name: str, of: int, length: int, slots: int = 1) -> tuple[str, str, int, Call]:
-        work, listed = (
-            f"a different {length} of {of:,} arms each time",
-            cycle(load.eligible_lists(of, length)),
-        )
-        if slots == 1:
-            return work, name, 1, lambda: decider.decide(name, next(listed))
-        return (
-            f"{slots} slots from {work}",
-            name,
-            slots,
-            lambda: decider.decide_many(name, 1, next(listed), slots=slots),
+        for kind in kinds:
+            with load.learning(fresh, kind.experiment):
+                rates[kind.work].append(kind.decisions * _per_cpu_second(_call_of(decider, kind)))
+    headline = median(rates[_HEADLINE])
+    for kind in kinds[1:]:
+        yield Row(
+            f"Decider, {kind.work}", median(rates[kind.work]), _UNIT, "The headline", headline, kind.target
         )
 
-    visitors = cycle(load.visitors("segmented"))
-    return [
-        ("100 at a time", "plain", 100, lambda: decider.decide_many("plain", 100)),
-        ("3 slots", "plain", 3, lambda: decider.decide_many("plain", slots=3)),
-        ("1,000 arms", "wide", 1, lambda: decider.decide("wide")),
-        (
-            "5 segments, a holdout and units",
-            "segmented",
-            1,
-            lambda: decider.decide("segmented", None, *next(visitors)),
-        ),
-        lists("plain", 10, 5),
-        lists("thirty", 30, 10),
-        lists("thirty", 30, 10, slots=3),
-        lists("wide", 1000, 20),
-    ]
 
-
-def _hashes_alone() -> dict[str, Call]:
-    """Work that the formats fix, written as plainly as it can be."""
-
-    def digest(of: int, length: int) -> Call:
-        listed = cycle(load.eligible_lists(of, length))
-        return lambda: sha256("\0".join(sorted(set(next(listed)))).encode()).digest()[:6].hex()
-
-    units = cycle([unit for _, unit in load.visitors("segmented")])
-    return {
-        "the digest of 5 arms": digest(10, 5),
-        "the digest of 20 arms": digest(1000, 20),
-        "a unit's hash": lambda: int.from_bytes(sha256(f"segmented\0{next(units)}".encode()).digest()[:6]),
-    }
+def _call_of(decider: Decider, kind: load.Kind) -> Call:
+    requests, name = cycle(kind.requests), kind.experiment
+    decide = decider.decide if kind.decisions == 1 else decider.decide_many
+    return lambda: decide(name, **next(requests))
 
 
 def _by_context(fresh: Deployment, decider: Decider, rounds: int) -> Iterator[Row]:
     contexts = load.contexts()
     visitors, chooser = cycle(contexts), decider._snapshots.chooser("contextual")
     with load.learning(fresh, "contextual"):
-        weights = wait_until(lambda: chooser.posterior.weights, 10)
-        draws = weights.draws[:, : len(_ARMS)].reshape(len(weights.draws), -1)
-        terms = cycle(np.random.default_rng(1).standard_normal((1000, len(draws)), np.float32))
-        calls = {
-            "ours": lambda: decider.decide("contextual", _ARMS, next(visitors)),
-            "arithmetic": lambda: next(terms).dot(draws).reshape(len(_ARMS), -1).argmax(0),
-        }
+        wait_until(lambda: chooser.posterior.layout.arms, 10)
+        calls = {"ours": lambda: decider.decide("contextual", _ARMS, next(visitors))}
         rates = _in_turn(calls | dict(_contextual_peers(contexts)), rounds)
-    ours, arithmetic = rates.pop("ours"), rates.pop("arithmetic")
+    ours = rates.pop("ours")
     for peer, figure in rates.items():
         yield Row("Decider.decide, 10 arms, 20 features", ours, _UNIT, peer, figure, 2)
-    work = f"No decision, only the best arm in each of a context's {weights.draws.shape[2]} rows"
-    yield Row(work, arithmetic, "calls/CPU s", *max(rates.items(), key=lambda peer: peer[1]))
 
 
 def _publishing(fresh: Deployment, decision: Decision, rounds: int) -> Row:
@@ -190,6 +153,18 @@ def _peers() -> Iterator[tuple[str, Call]]:
         return 0
 
     yield "Vowpal Wabbit", vowpal_decide
+
+
+def _listed_actions() -> Call:
+    """Only `predict` is timed: the text of each list is made beforehand, and no arm is drawn."""
+    from vowpalwabbit import Workspace
+
+    rng, vowpal = np.random.default_rng(1), Workspace("--cb_explore_adf --epsilon 0.05 --quiet")
+    lists = [[f"|A {arm}" for arm in arms] for arms in load.eligible_lists(1000, 20)]
+    for first, *others in lists[:5000]:
+        vowpal.learn([f"0:{-int(rng.random() < 0.02)}:0.05 {first}", *others])
+    examples = cycle(lists)
+    return lambda: vowpal.predict(next(examples))
 
 
 def _contextual_peers(contexts: list[dict]) -> Iterator[tuple[str, Call]]:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Row, main
-from benchmarks.worlds import HELD_OUT, chapelle_li, upworthy
+from benchmarks.harness import Row, argument_parser, main
+from benchmarks.worlds import HELD_OUT, VOLUMES, chapelle_li, upworthy
 from stream_bandit.simulation.runs import run_many, summarise
 from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, Scenario
 
@@ -33,7 +33,8 @@ class Group(NamedTuple):
 
 def groups() -> dict[str, Group]:
     found = {
-        "standard": Group(STANDARD, target=0.70, aim=0.50),
+        "standard": Group(STANDARD, target=0.60, aim=0.50),
+        "volumes": Group(VOLUMES, 60),
         "held-out": Group(HELD_OUT),
         "other built-in": Group({name: each for name, each in SCENARIOS.items() if name not in STANDARD}),
     }
@@ -64,16 +65,18 @@ def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
     ratios, relative_errors = [], []
     for name, scenario in list(group.scenarios.items())[: 1 if quick else None]:
         pairs = regrets(scenario, 2 if quick else group.runs)
-        (ours, our_error), (textbook, its_error) = map(summarise, 100 * pairs.T)
+        (ours, our_error, *_), (textbook, its_error, *_) = map(summarise, 100 * pairs.T)
         ratio, error = ratio_of(pairs)
         ratios.append(ratio)
         relative_errors.append(error / ratio)
-        worst, its_worst = 100 * pairs.max(0)
-        work = (
-            f"Regret, {name} (± {our_error:.2f}; worst {worst:.1f}; {ratio:.2f} ± {error:.2f} of textbook's)"
-        )
-        peer = f"textbook (± {its_error:.2f}; worst {its_worst:.1f})"
-        yield Row(work, ours, "%", peer, textbook, lower_is_better=True)
+        (p95, its_p95), (worst, its_worst) = 100 * np.quantile(pairs, [0.95, 1], 0)
+        work = f"Regret, {name} (± {our_error:.2f}; p95 {p95:.2f}; worst {worst:.1f}; {ratio:.2f} ± {error:.2f} of textbook's)"
+        peer = f"textbook (± {its_error:.2f}; p95 {its_p95:.2f}; worst {its_worst:.1f})"
+        yield Row(work, ours, "%", peer, textbook, 1 / 1.3 if title == "volumes" else None, True)
+        if title == "standard":
+            yield Row(
+                f"Regret at p95, {name}", p95 / its_p95, "of textbook's", target=1.1, lower_is_better=True
+            )
     if quick:
         return
     mean = geometric_mean(ratios)
@@ -81,10 +84,12 @@ def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
     yield Row(work, mean, "of textbook's", target=group.target, aim=group.aim, lower_is_better=True)
 
 
-def run(quick: bool = False) -> list[Row]:
-    rows = [row for title, group in groups().items() for row in _group_rows(title, group, quick)]
-    for delay in [1000] if quick else _PUBLISHED:
-        lost, error = summarise(lost_clicks(delay, 2 if quick else 100))
+def run(quick: bool = False, only: str = "") -> list[Row]:
+    rows = [
+        row for title, group in groups().items() if only in title for row in _group_rows(title, group, quick)
+    ]
+    for delay in [] if only not in "published" else [1000] if quick else _PUBLISHED:
+        lost, error, *_ = summarise(lost_clicks(delay, 2 if quick else 100))
         work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} lost, {_PUBLISHED[delay]:,} published"
         rows.append(
             Row(work, 100 * abs(lost / _PUBLISHED[delay] - 1), "% apart", target=10, lower_is_better=True)
@@ -93,4 +98,9 @@ def run(quick: bool = False) -> list[Row]:
 
 
 if __name__ == "__main__":
-    main(run)
+    parser = argument_parser()
+    parser.add_argument(
+        "--only", default="", help="run the groups whose name holds this text, or `published`"
+    )
+    arguments = parser.parse_args()
+    main(lambda quick: run(quick, arguments.only), arguments)

@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stream_bandit.simulation.scenarios import Scenario, draw_rates, world_of
+from stream_bandit.simulation.scenarios import STEPS, Scenario, draw_rates, steady, world_of
 from stream_bandit.simulation.world import World
 from stream_bandit.times import HOUR, MINUTE, SECOND
 
-# The held-out worlds were first run after the defaults had been fixed. Tune on other worlds, or they stop
-# being evidence.
 _STEPS = 96
 
 
@@ -74,6 +72,15 @@ def everything(rng):
 HELD_OUT: dict[str, Scenario] = {
     each.__name__: each
     for each in (rare, common, quiet, busy, pair, reshuffle, comeback, fatigue, everything)
+}
+
+
+def volume(impressions: int, rng):
+    return replace(steady(rng), impressions=round(impressions / STEPS))
+
+
+VOLUMES: dict[str, Scenario] = {
+    f"{10**power:,} impressions": partial(volume, 10**power) for power in range(4, 9)
 }
 
 

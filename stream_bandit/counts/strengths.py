@@ -69,6 +69,21 @@ def fit_strengths(
     return strength
 
 
+def doubts(contests: Contests, strength: Floats, precision: Floats) -> tuple[Floats, float]:
+    """Each strength's variance relative to the others, and the log determinant of the curvature.
+
+    Two groups of arms that seldom meet leave a doubt that only the whole matrix shows. Among very many arms, each
+    is taken by itself."""
+    weights, arms = contests.information(strength), len(strength)
+    known = contests.by_arm(weights, arms)
+    if arms > _DENSE:
+        return 1 / (known + precision), float(np.log(known + precision).sum())
+    curvature = contests.curvature(weights, precision)
+    covariance, share = np.linalg.inv(curvature), known / (known.sum() + 1e-300)
+    relative = covariance.diagonal() - 2 * covariance @ share + share @ covariance @ share
+    return np.maximum(relative, 0.25 / (known + precision)), float(np.linalg.slogdet(curvature)[1])
+
+
 def _solve(contests: Contests, weights: Floats, prior: Floats, slope: Floats) -> Floats:
     arms = len(prior)
     if arms <= _DENSE:

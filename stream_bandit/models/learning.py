@@ -50,7 +50,7 @@ def learn(experiment: Experiment, counts: Counts, now: int) -> Learned:
     study.set_floor()
     posterior = study.by_segment() if experiment.segment_by else study.as_a_whole()
     if counts.pairs and not experiment.is_contextual:
-        posterior = with_rivals(experiment, posterior, counts.pairs, study.pooled)
+        posterior = with_rivals(experiment, posterior, counts.pairs, study.pooled())
     return Learned(posterior, dict(zip(study.arms, request_levels.tolist(), strict=True)))
 
 
@@ -136,13 +136,21 @@ class _Study:
         alpha, beta = current_rates(
             self.rate, events, exposure, self.levels, self.times, self.prior, arms_move
         )
-        shown, strength = exposure @ self.levels, self.rate.exposure_of(*np.array(self.prior))
-        lifetime = (events.sum(1) + self.prior.alpha) / (shown + strength)
-        self.pooled = Pooled(
-            lifetime / self.rate.mean(alpha, beta), self.arrived_by_arm, shown + 1e-9, self.clumping
-        )
+        self.now_rates = self.rate.mean(alpha, beta)
         loosening = 1 + self.added_variance / self.rate.natural_variance(alpha, beta)
         return alpha / loosening, beta / loosening
+
+    def pooled(self) -> Pooled:
+        """Once `arm_rates` has been called."""
+        events, exposure = self.events_table, self.exposure_table
+        strength = self.rate.exposure_of(*np.array(self.prior))
+        lifetime = (events.sum(1) + self.prior.alpha) / (exposure @ self.levels + strength)
+        logged, eligible = (
+            sum_by(self.arm_of_cell, self.counts.total(name), len(self.arms))
+            for name in (columns.LOGGED, columns.WEIGHT)
+        )
+        shares = self.arrived_by_arm, ratio(logged, eligible)
+        return Pooled(events, exposure, self.times, self.now_rates, lifetime, *shares, self.clumping)
 
     def as_a_whole(self) -> Posterior:
         rows = np.arange(len(self.arms))

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_bandit.arrays import Floats, Ints, ratio, sum_by
 from stream_bandit.counts.pairs import EVENTS, GAP, Meetings, Pairs, nodes_of
-from stream_bandit.counts.strengths import Contests, fit_strengths
+from stream_bandit.counts.strengths import Contests, doubts, fit_strengths
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.observations import table_of
 from stream_bandit.models.posterior import WHOLE, Posterior
@@ -22,21 +22,42 @@ from stream_bandit.times import MINUTE
 
 # Besides "the pooled rates are right": the share of their differences that is real, the variance of the log rate
 # that they leave unexplained, and the prior odds.
-_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 0.05), (0.0, 0.1, 0.05), (0.0, 0.5, 0.02)]
+_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 0.3), (0.0, 0.1, 1.0), (0.0, 0.5, 0.1)]
 # The variance of an arm's log rate when nothing is assumed, and that of the field's.
 _VAGUE, _FIELD_VARIANCE = 1.0, 10.0
 # The variance of a change in an arm's log rate, and a first guess at the share of arms that have had one.
 _CHANGE_VARIANCE, _CHANGED = 0.15, 0.02
+# A smaller change in a pooled log rate is mostly ignored, and so is a period with far fewer events.
+_SLIGHT_CHANGE, _FEW_EVENTS = 0.15, 30
 
 
 class Pooled(NamedTuple):
-    """By arm: what its rate over all time is, over its rate now; the share of its clicks that have arrived; and
-    its exposure. Then how many events are worth one independent event."""
+    """What the pooled counts say of each arm. The tables are arms x buckets, which are at `times`."""
 
-    lifetime_ratio: Floats
-    arrived: Floats
+    events: Floats
     exposure: Floats
+    times: Floats
+    now: Floats
+    lifetime: Floats
+    # The share of its clicks that have arrived, and of the requests that it was eligible for that it got.
+    arrived: Floats
+    won: Floats
+    # How many events are worth one independent event.
     clumping: float
+
+    def past_leads(self, arm: Ints, times: Floats) -> Floats:
+        """The log of each arm's rate at a past time over its rate now.
+
+        Pairs are slow to show that a leader has fallen, since its rivals are seldom shown. But an arm that gets
+        nearly all of its requests has always had the same mix of them, so a change in its pooled rate is real."""
+        change = np.log(self.now / self.lifetime) ** 2
+        belief = self.won**2 * change / (change + _SLIGHT_CHANGE**2)
+        period = _period_of(self.times[-1] - self.times)
+        sums = np.equal.outer(period, np.arange(period.max() + 1))
+        expected = self.exposure @ sums * self.now[:, None]
+        leads = np.log((self.events @ sums + _FEW_EVENTS) / (expected + _FEW_EVENTS)) * belief[:, None]
+        bucket = np.minimum(self.times.searchsorted(times), len(period) - 1)
+        return np.asarray(np.pad(leads, [(0, 1), (0, 0)])[arm, period[bucket]])
 
 
 class _Fit(NamedTuple):
@@ -58,12 +79,15 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
     origin = np.log(rate.mean(alpha[-1], beta[-1])) + np.append(levels[layout.segment], 0)
     now, variance = np.log(rate.mean(alpha, beta)) - origin, rate.dispersion(rate.mean(alpha, beta)) / alpha
     arm = np.append(layout.arm, arms)
-    lifetime = now + np.log(np.append(pooled.lifetime_ratio, 1))[arm]
+    lifetime = now + np.log(np.append(pooled.lifetime / pooled.now, 1))[arm]
 
     # 2. The contests, between arms and then between rows. The index after the last is the field's.
     wins, gaps = _wins(pairs, pooled.clumping)
     lag = np.log(np.append(pooled.arrived, 1))
-    gaps = gaps * posterior.factors.trust + wins * (lag[arm[shown]] - lag[arm[rival]])
+    own, other = (
+        lag[one] + pooled.past_leads(one, (pairs.start + pairs.end) / 2) for one in (arm[shown], arm[rival])
+    )
+    gaps = gaps * posterior.factors.trust + wins * (own - other)
     between_arms = Meetings.of(arm[shown], arm[rival])
     meetings = Meetings.of(shown, rival) if experiment.segment_by else between_arms
     weights = np.ones(len(wins))
@@ -90,7 +114,7 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
         return posterior
 
     # 4. Each fit is shifted so that all arms together still expect the events that they had.
-    exposure = np.append(pooled.exposure, 0)
+    exposure = pooled.exposure.sum(1) + 1e-9
     means, variances = [now], [variance]
     for fit in fits:
         mean, spread = fit.mean.copy(), np.maximum(fit.variance, variance)
@@ -98,7 +122,7 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
             sizes = 1 / spread * (np.append(layout.segment, 0) > 0)
             mean[:arms] = ratio(sum_by(arm, mean * sizes, arms + 1), sum_by(arm, sizes, arms + 1))[:arms]
             spread[:arms] = np.maximum(base_variance, variance)[:arms]
-        mean += np.log(exposure[:arms] @ np.exp(now[:arms]) / (exposure[:arms] @ np.exp(mean[:arms])))
+        mean += np.log(exposure @ np.exp(now[:arms]) / (exposure @ np.exp(mean[:arms])))
         mean[-1], spread[-1] = mean[:arms].mean(), mean[:arms].var() + spread[:arms].mean()
         means.append(mean)
         variances.append(spread)
@@ -138,13 +162,13 @@ def _wins(pairs: Pairs, clumping: float) -> tuple[Floats, Floats]:
 
 
 def _fit(contests: Contests, centre: Floats, variance: Floats | float) -> _Fit:
-    """The last arm is the field. The evidence is Laplace's, with each arm's curvature taken by itself."""
+    """The last arm is the field. The evidence is Laplace's."""
     precision = 1 / np.broadcast_to(variance, len(centre)).copy()
     precision[-1] = 1 / _FIELD_VARIANCE
     mean = fit_strengths(contests, centre, precision)
-    curvature = contests.by_arm(contests.information(mean), len(mean)) + precision
-    misfit = precision @ (mean - centre) ** 2 + np.log(curvature / precision).sum()
-    return _Fit(contests.log_likelihood(mean) - misfit / 2, mean, 1 / curvature)
+    spread, log_determinant = doubts(contests, mean, precision)
+    misfit = precision @ (mean - centre) ** 2 + log_determinant - np.log(precision).sum()
+    return _Fit(contests.log_likelihood(mean) - misfit / 2, mean, spread)
 
 
 def _chances(log_evidence: list[float]) -> Floats:
@@ -158,15 +182,20 @@ def _mixed(chances: Floats, means: Floats, variances: Floats) -> tuple[Floats, F
     return mean, np.exp(chances @ np.log(variances)) + chances @ (means - mean) ** 2
 
 
+def _period_of(ages: Floats | Ints) -> Ints:
+    """Periods double with age, and are numbered from the newest."""
+    return np.unique(np.log2(1 + ages / MINUTE).astype(np.int64), return_inverse=True)[1]
+
+
 def _since_changes(
     meetings: Meetings, wins: Floats, gaps: Floats, shown: Ints, rival: Ints, times: Ints, size: int
 ) -> Floats:
     """A weight for each entry, which is small if one of its arms has probably changed since.
 
-    Time is cut into periods that double with age. If an arm changed at a cut, its wins since then differ from
+    If an arm changed at the cut between two periods, its wins since then differ from
     those that its lifetime strength expects."""
     # 1. Each arm's surplus of wins, and its information, since each cut and before it.
-    period = np.unique(np.log2(1 + (times.max() - times) / MINUTE).astype(np.int64), return_inverse=True)[1]
+    period = _period_of(times.max() - times)
     if not (cuts := int(period.max())):
         return np.ones(len(wins))
     contests = meetings.contests(wins, gaps)

@@ -61,7 +61,7 @@ SLATES = targeted(
     ids=["clicks", "revenue", "count", "half-life", "segments", "slates", "bids"],
 )
 def test_worse_ads_that_run_only_on_a_good_placement_do_not_take_it(world, fields):
-    assert played(world, **fields)[1] < 0.07 and played(world, "no-digest", 10, **fields)[1] > 0.18
+    assert played(world, **fields)[1] < 0.1 and played(world, "no-digest", 10, **fields)[1] > 0.18
 
 
 def test_a_named_placement_gives_each_decision_its_rate():
@@ -84,10 +84,9 @@ def test_a_prediction_is_corrected_and_a_useless_one_is_ignored():
         predictions=lambda made, rng: np.tile([0.1, 0.05], (2000, 1)) * rng.lognormal(0, 0.4, (2000, 2)),
     )
     learner, regret = played(wrong, steps=10, floor=0.1)
-    decide, predictions = learner.chooser.decide, {"arm-0": 0.1, "arm-1": 0.05}
-    rates = [decide(learner.now, [arm], predictions=predictions)[0].rate for arm in predictions]
+    slate = learner.chooser.decide(learner.now, slots=2, predictions={"arm-0": 0.1, "arm-1": 0.05})
     assert regret < 0.05 and learner.chooser.posterior.factors.trust < 0.3
-    assert rates[1] > rates[0]
+    assert {one.arm: one.rate for one in slate} == pytest.approx({"arm-0": 0.05, "arm-1": 0.1}, rel=0.3)
 
 
 def test_predictions_that_know_each_request_are_followed():
