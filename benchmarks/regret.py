@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.harness import Row, argument_parser, main
-from benchmarks.worlds import HELD_OUT, VOLUMES, chapelle_li, upworthy
+from benchmarks.worlds import FURTHER, HELD_OUT, chapelle_li, upworthy
 from stream_bandit.simulation.runs import run_many, summarise
-from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, Scenario
+from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, VOLUMES, Scenario
 
 # Chapelle and Li (2011), table 1: Thompson sampling's lost clicks, by the delay of feedback.
 _PUBLISHED = {100: 11_550, 1000: 59_256}
@@ -35,8 +35,11 @@ def groups() -> dict[str, Group]:
     found = {
         "standard": Group(STANDARD, target=0.60, aim=0.50),
         "volumes": Group(VOLUMES, 60),
-        "held-out": Group(HELD_OUT),
-        "other built-in": Group({name: each for name, each in SCENARIOS.items() if name not in STANDARD}),
+        "further": Group(FURTHER, 60),
+        "held-out": Group(HELD_OUT, 60),
+        "other built-in": Group(
+            {name: each for name, each in SCENARIOS.items() if name not in STANDARD | VOLUMES}, 60
+        ),
     }
     if path := os.environ.get("UPWORTHY_TESTS"):
         found["Upworthy"] = Group({"Upworthy": upworthy(Path(path))}, 1000, 0.85)

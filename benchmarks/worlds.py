@@ -1,4 +1,4 @@
-"""Worlds beyond the built-in scenarios: held-out ones, real headline tests, and a published set-up."""
+"""Worlds beyond the built-in scenarios: further and held-out ones, real headline tests, and a published set-up."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stream_bandit.simulation.scenarios import STEPS, Scenario, draw_rates, steady, world_of
+from stream_bandit.simulation.scenarios import Scenario, draw_rates, world_of
 from stream_bandit.simulation.world import World
 from stream_bandit.times import HOUR, MINUTE, SECOND
 
@@ -69,18 +69,53 @@ def everything(rng):
     return _world(rates, 8000, 30 * MINUTE, median_delay=20 * MINUTE, delay_sigma=1.3, window=4 * HOUR)
 
 
-HELD_OUT: dict[str, Scenario] = {
+FURTHER: dict[str, Scenario] = {
     each.__name__: each
     for each in (rare, common, quiet, busy, pair, reshuffle, comeback, fatigue, everything)
 }
 
 
-def volume(impressions: int, rng):
-    return replace(steady(rng), impressions=round(impressions / STEPS))
+# The worlds below were first run after the defaults had been fixed. Tune on others, or they stop being evidence.
 
 
-VOLUMES: dict[str, Scenario] = {
-    f"{10**power:,} impressions": partial(volume, 10**power) for power in range(4, 9)
+def trio(rng):
+    """3 arms near 8% that differ by about 8%."""
+    return _world(draw_rates(rng, 3, 0.08, 0.08), 3000)
+
+
+def long_tail(rng):
+    """40 arms near 0.6%, a few of them several times as good as most."""
+    return _world(draw_rates(rng, 40, 0.006, 0.7), 12_000)
+
+
+def month(rng):
+    """7 arms near 1.2% for 32 days, drifting a little, with quiet weekends."""
+    weekend = np.where(np.arange(_STEPS) // 3 % 7 < 5, 1, 0.6)[:, None]
+    rates = draw_rates(rng, 7, 0.012, 0.25) * np.exp(rng.normal(0, 0.015, (_STEPS, 7)).cumsum(0)) * weekend
+    return _world(rates, 40_000, 8 * HOUR)
+
+
+def collapse(rng):
+    """9 arms near 2.5%. At a random moment the best one's link breaks, and it loses four fifths of its clicks."""
+    rates = np.tile(draw_rates(rng, 9, 0.025), (_STEPS, 1))
+    rates[rng.integers(20, 70) :, rates[0].argmax()] *= 0.2
+    return _world(rates, 4000)
+
+
+def waves(rng):
+    """Three campaigns of 8 arms near 1.5%, each of which overlaps the next, with clicks that take 10 minutes."""
+    ages = np.arange(_STEPS)[:, None] - np.repeat([0, 28, 56], 8)
+    rates = np.where((ages >= 0) & (ages < 40), draw_rates(rng, 24, 0.015, 0.35), np.nan)
+    return _world(rates, 6000, 30 * MINUTE, median_delay=10 * MINUTE, window=2 * HOUR)
+
+
+def flood(rng):
+    """20 arms near 0.3%, and 48 million impressions in four days."""
+    return _world(draw_rates(rng, 20, 0.003, 0.2), 500_000, HOUR)
+
+
+HELD_OUT: dict[str, Scenario] = {
+    each.__name__: each for each in (trio, long_tail, month, collapse, waves, flood)
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -90,7 +91,16 @@ def irrelevant_segments(rng: np.random.Generator) -> World:
     return segments(rng, affinity=0)
 
 
+def steady_with(impressions: int, rng: np.random.Generator) -> World:
+    return replace(steady(rng), impressions=round(impressions / STEPS))
+
+
+VOLUMES: dict[str, Scenario] = {
+    f"steady-{name}": partial(steady_with, 10**power)
+    for power, name in enumerate(["10k", "100k", "1m", "10m", "100m"], 4)
+}
 STANDARD: dict[str, Scenario] = {each.__name__: each for each in (steady, slow, drift, daily, many, churn)}
 SCENARIOS: dict[str, Scenario] = STANDARD | {
     each.__name__.replace("_", "-"): each for each in (targeting, outage, swap, segments, irrelevant_segments)
 }
+SCENARIOS |= VOLUMES
