@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stream_bandit import times
+from stream_bandit.counts.details import arm_key
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.settings import Settings
 from tests.support import traffic
@@ -109,14 +110,26 @@ def _nested(event: Event) -> Event:
     return {"type": kind, "req": event["impression_id"], "slot": 1, "ad": ad}
 
 
+def _decided() -> Event:
+    rival, odds = arm_key(f"arm-{random.randrange(10)}"), random.randrange(2000)
+    return {
+        "propensity": random.random(),
+        "position": 0,
+        "payload": None,
+        "holdout": False,
+        "eligible_digest": f"r{rival:08x}{odds:04x}00050400000000",
+        "placement": f"slot-{random.randrange(8)}",
+        "value": random.randrange(1, 100) / 100,
+        "rate": 0.02,
+    }
+
+
 _MAPPED = {"topics": ["NAMESPACE.ad-events"], "fields": {"impression_id": ["req", "slot"]}}
 _PADDING = {f"unused_{number}": f"some text that nothing reads, number {number}" for number in range(36)}
 
 HEADLINE = Shape()
 OTHER_SHAPES = {
-    "forwarded decisions": Shape(
-        impression_fields=lambda: {"propensity": 0.0731, "position": 0, "payload": None}
-    ),
+    "forwarded decisions, with rivals, placements and bids": Shape(impression_fields=_decided),
     "50% clicks": Shape(click_rate=0.5),
     "200-character ids": Shape(id_prefix="x" * 168),
     "RFC 3339 times": Shape(extra_fields=lambda: {"timestamp": times.format_time(times.now())}),

@@ -6,6 +6,7 @@ and clicks to include real headline tests.
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -15,7 +16,9 @@ import numpy as np
 
 from benchmarks.harness import Row, argument_parser, main
 from benchmarks.worlds import FURTHER, HELD_OUT, chapelle_li, upworthy
-from stream_bandit.simulation.runs import run_many, summarise
+from stream_bandit.simulation.feed import Feed
+from stream_bandit.simulation.learners import Learner
+from stream_bandit.simulation.runs import play, run_many, summarise
 from stream_bandit.simulation.scenarios import SCENARIOS, STANDARD, VOLUMES, Scenario
 
 # Chapelle and Li (2011), table 1: Thompson sampling's lost clicks, by the delay of feedback.
@@ -64,6 +67,25 @@ def lost_clicks(delay: int, runs: int) -> list[float]:
     return [each["textbook"].lost.sum() for each in played]
 
 
+def covered(scenario: Scenario, seed: int) -> np.ndarray:
+    """For each arm that is live at the end of a run, whether its 95% interval holds its true rate then."""
+    world = scenario(rng := np.random.default_rng(seed))
+    play(learner := Learner(Feed(world, rng)))
+    arms, rates = world.live(world.steps - 1, 0)
+    _, low, high = learner.posterior.estimates(learner.experiment, [world.arms[arm] for arm in arms], "")
+    return (low <= rates) & (rates <= high)
+
+
+def _coverage_rows(runs: int) -> Iterator[Row]:
+    """`daily` is left out, since estimates are of the day's average level."""
+    with ProcessPoolExecutor(os.cpu_count()) as pool:
+        for name in "steady", "slow", "drift", "many", "churn":
+            share = np.concatenate(list(pool.map(partial(covered, STANDARD[name]), range(runs)))).mean()
+            yield Row(
+                f"95% intervals that hold the truth, {name}", 100 * share, f"% in {runs} runs", target=90
+            )
+
+
 def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
     ratios, relative_errors = [], []
     for name, scenario in list(group.scenarios.items())[: 1 if quick else None]:
@@ -73,7 +95,8 @@ def _group_rows(title: str, group: Group, quick: bool) -> Iterator[Row]:
         ratios.append(ratio)
         relative_errors.append(error / ratio)
         (p95, its_p95), (worst, its_worst) = 100 * np.quantile(pairs, [0.95, 1], 0)
-        work = f"Regret, {name} (± {our_error:.2f}; p95 {p95:.2f}; worst {worst:.1f}; {ratio:.2f} ± {error:.2f} of textbook's)"
+        tail = f"p95 {p95:.2f}; worst {worst:.1f}"
+        work = f"Regret, {name} (± {our_error:.2f}; {tail}; {ratio:.2f} ± {error:.2f} of textbook's)"
         peer = f"textbook (± {its_error:.2f}; p95 {its_p95:.2f}; worst {its_worst:.1f})"
         yield Row(work, ours, "%", peer, textbook, 1 / 1.3 if title == "volumes" else None, True)
         if title == "standard":
@@ -91,6 +114,7 @@ def run(quick: bool = False, only: str = "") -> list[Row]:
     rows = [
         row for title, group in groups().items() if only in title for row in _group_rows(title, group, quick)
     ]
+    rows += _coverage_rows(2 if quick else 30) if only in "coverage" else []
     for delay in [] if only not in "published" else [1000] if quick else _PUBLISHED:
         lost, error, *_ = summarise(lost_clicks(delay, 2 if quick else 100))
         work = f"Chapelle and Li, delay {delay}: {lost:,.0f} ± {error:,.0f} lost, {_PUBLISHED[delay]:,} published"
@@ -103,7 +127,7 @@ def run(quick: bool = False, only: str = "") -> list[Row]:
 if __name__ == "__main__":
     parser = argument_parser()
     parser.add_argument(
-        "--only", default="", help="run the groups whose name holds this text, or `published`"
+        "--only", default="", help="run the groups whose name holds this text, `coverage` or `published`"
     )
     arguments = parser.parse_args()
     main(lambda quick: run(quick, arguments.only), arguments)

@@ -43,6 +43,7 @@ def test_the_documented_scenario_gives_the_same_json_in_one_process_or_two(folde
         < policies["default"]["regret"]
         < policies["uniform"]["regret"]
     )
+    assert policies["default"]["regret"] < policies["default"]["p95"] <= policies["default"]["worst"]
     assert (folder / "regret.png").read_bytes().startswith(b"\x89PNG")
     assert json.loads(simulate("launch.yaml", "--runs=20", "--json", "--processes=1"))["policies"] == policies
 
@@ -50,7 +51,7 @@ def test_the_documented_scenario_gives_the_same_json_in_one_process_or_two(folde
 def test_one_run_of_a_built_in_scenario():
     arguments = "steady", "--runs=1", "--policy=uniform"
     result = json.loads(simulate(*arguments, "--json"))["policies"]["uniform"]
-    assert result["standard_error"] is None
+    assert result["standard_error"] is None and result["p95"] == result["worst"] == result["regret"]
     assert f"{result['regret']:.2%}" in simulate(*arguments)
 
 

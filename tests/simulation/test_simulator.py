@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.regret import covered
 from stream_bandit.counts.table import Counts
 from stream_bandit.models.fitting import fit
 from stream_bandit.simulation.feed import Feed
 from stream_bandit.simulation.learners import POLICIES, Baseline, Learner, WaitForWindow
 from stream_bandit.simulation.runs import play, run_many, run_once
-from stream_bandit.simulation.scenarios import SCENARIOS, steady, world_of
+from stream_bandit.simulation.scenarios import SCENARIOS, VOLUMES, steady, world_of
 from stream_bandit.times import DAY, HOUR, MINUTE
 from tests.support.memory_join import MemoryJoin
 
@@ -109,7 +110,7 @@ def test_regret_is_against_the_best_live_arm():
     assert {tuple(run.possible) for run in runs.values()} == {(600, 1000, 0)}
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - VOLUMES.keys()))
 def test_the_default_policy_learns_in_every_scenario(name):
     def shortened(rng):
         world = SCENARIOS[name](rng)
@@ -117,6 +118,13 @@ def test_the_default_policy_learns_in_every_scenario(name):
 
     runs = run_once(shortened, ["default", "uniform"], 0, 0)
     assert runs["default"].regret < 0.5 * runs["uniform"].regret
+
+
+def test_95_percent_intervals_cover_the_truth_about_that_often():
+    def short(rng):
+        return replace(world := steady(rng), rates=world.rates[:20], impressions=20_000, step=HOUR)
+
+    assert 0.91 < np.mean([covered(short, seed) for seed in range(40)]) < 0.99
 
 
 def brief(rng):

@@ -17,7 +17,8 @@ app = typer.Typer()
 
 _SCENARIO_HELP = (
     "A YAML file, or one of steady, slow, drift, daily, many, churn, targeting, outage, swap, segments, "
-    "irrelevant-segments, premium, network, untargeted, bids, slates, predictions, useless-predictions, "
+    "irrelevant-segments, steady-10k, steady-100k, steady-1m, steady-10m, steady-100m, "
+    "premium, network, untargeted, bids, slates, predictions, useless-predictions, "
     "context-linear, context-non-linear, context-irrelevant, context-two-modes."
 )
 
