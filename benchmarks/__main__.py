@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import harness
 
 # Their figures do not depend on the machine, and take most of an hour.
-STUDIES = ["regret", "context_regret", "verdicts", "list_regret", "list_verdicts"]
+STUDIES = ["regret", "context_regret", "verdicts", "list_regret", "list_verdicts", "year"]
 
 
 def main() -> None:
