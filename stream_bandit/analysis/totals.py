@@ -54,11 +54,14 @@ def totals_of(
             experiment, _date(day * DAY) if by_day else None, arms[arm], round(shown), round(clicks), *worth
         )
         for (day, arm), (shown, clicks, *worth) in sorted(sums.items())
+        # Where sums were put back on their own days, nothing but rounding is left.
+        if shown or clicks
     ]
 
 
 def _check_kept(experiment: str, counts: Counts, since: int | None) -> None:
-    days = np.unique(counts.column(columns.IMPRESSIONS).start // DAY) * DAY
+    _, start, shown = counts.column(columns.IMPRESSIONS)
+    days = np.unique(start[shown != 0] // DAY) * DAY
     if since and len(days) > buckets.DAYS_KEPT and days[0] == buckets.EARLIER and since < days[1]:
         raise InvalidInput(f"--since: {experiment!r} keeps daily counts only from {_date(int(days[1]))}")
 

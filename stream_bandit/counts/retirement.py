@@ -88,7 +88,10 @@ def totals_by_arm(counts: Counts, width: int | None) -> Counts:
     keys = pack_keys((is_total.cumsum() - 1)[column[wanted]], cell[wanted], start)
     names = [name for name in counts.columns if name.startswith(_TOTALS)]
     table = Counts(counts.cells, names, keys, counts.values[wanted])
-    return _regrouped(table, [Cell(one.arm) for one in counts.cells])
+    table = _regrouped(table, [Cell(one.arm) for one in counts.cells])
+    present = table.values != 0
+    table.keys, table.values = table.keys[present], table.values[present]
+    return _among(table, np.bincount(unpack_keys(table.keys)[1], minlength=len(table.cells)) > 0)
 
 
 def _active_since(starts: Ints, closed_until: int) -> int:

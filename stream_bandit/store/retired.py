@@ -1,7 +1,8 @@
 """Retired arms' totals, in lists that only grow. No consumer reads them, so they cost it nothing.
 
-Each record is a table of counts, and an arm's totals are the sum over all records. One list has them by day. The
-other has the same over all time, which is all that most reports need, and far less to read.
+Each record is a table of counts, and an arm's totals are the sum over all records and the experiment's counts. One
+list has them by day, and also puts back on their own days the sums that a large experiment has merged. The other has
+the same over all time, which is all that most reports need, and far less to read.
 """
 
 import zlib

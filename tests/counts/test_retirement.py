@@ -2,18 +2,19 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 
 from stream_bandit import limits
 from stream_bandit.analysis.report import abridged, build_report
 from stream_bandit.analysis.totals import totals_of
-from stream_bandit.counts import columns
+from stream_bandit.counts import columns, early_days
 from stream_bandit.counts.details import DETAILS, arm_key
 from stream_bandit.counts.pairs import FIELD, Pairs
 from stream_bandit.counts.retirement import RETIRED, of_arms
-from stream_bandit.counts.table import OTHER
+from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.models.fitting import fit
-from stream_bandit.times import DAY
+from stream_bandit.times import DAY, HOUR, format_time
 from tests.analysis.traffic import MIDNIGHT, added, shown, stored
 
 AUTO = stored(arms="auto")
@@ -110,6 +111,41 @@ def test_of_far_too_many_placements_the_busiest_stay():
     staying, _ = retire_idle(AUTO.definition, added(parts))
     busiest = map(str, range(2 * limits.PLACEMENTS, 3 * limits.PLACEMENTS))
     assert names(staying, "placement") == {OTHER, *busiest}
+
+
+@pytest.mark.parametrize(
+    "excluded", [[], [{"start": format_time(day(10) + 6 * HOUR), "end": format_time(day(20))}]]
+)
+def test_a_large_experiment_merges_its_early_days_and_keeps_their_totals_and_evidence(monkeypatch, excluded):
+    monkeypatch.setattr(early_days, "_MOST_SUMS", 100)
+    experiment = stored(arms="auto", excluded=excluded)
+    counts, whole, kept = Counts(), Counts(), Counts()
+    for number in range(120):
+        runs = {"a": 120, "b": 120, "gone": 70}
+        for arm in (arm for arm, days in runs.items() if number < days):
+            impressions = 2000 if number < 30 else 20
+            clicks = impressions * (
+                0.5 if excluded and 10 <= number < 20 and arm == "a" else 0.05 + 0.05 * (arm == "b")
+            )
+            for table in (counts, whole):
+                table.add(shown(arm, impressions, clicks, time=day(number) + 12 * HOUR, reward=0.1))
+                table.fold(day(number + 1), experiment.definition.exclusion_edges)
+        counts, totals = retire_idle(experiment.definition, counts)
+        kept.add(totals or Counts())
+
+    assert len(set(counts.column(columns.IMPRESSIONS).start)) == early_days.FEWEST_DAYS + 1 + 2 * len(
+        excluded
+    )
+    for since, by_day in (None, True), (day(5), False):
+        found, true = totals_of("e", counts, since, by_day, kept), totals_of("e", whole, since, by_day)
+        assert [astuple(one)[:5] for one in found] == [astuple(one)[:5] for one in true]
+        assert [one.reward for one in found] == pytest.approx([one.reward for one in true])
+    merged, apart = report(experiment, counts, kept).arms, report(experiment, whole).arms
+    assert [(arm.impressions, arm.clicks) for arm in merged] == [
+        (arm.impressions, arm.clicks) for arm in apart
+    ]
+    for one, other in zip(merged[:2], apart, strict=False):
+        assert one.interval == pytest.approx(other.interval, rel=0.03)
 
 
 def wins(arm, rival, clicks, time):
