@@ -1,6 +1,6 @@
 """Time buckets, which widen with age. An impression and its rewards fall in the bucket of the impression."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -15,6 +15,8 @@ DAYS_KEPT = 400
 EARLIER = 0
 
 _WIDTHS = np.array([*_AGE_BY_WIDTH, FINEST])
+# For sums too large to keep so many buckets of. Each of these holds a whole number of the one before.
+_WIDE = np.append(np.array([1, 5, 10, 30, 60, 180, 360, 720]) * MINUTE, DAY << np.arange(12))
 
 
 def widths(times: Ints, now: int) -> Ints:
@@ -23,7 +25,19 @@ def widths(times: Ints, now: int) -> Ints:
     return _WIDTHS[bounds.searchsorted(times, side="right")]
 
 
-def fold(starts: Ints, now: int, edges: Iterable[int] = ()) -> Ints:
+def wide_widths(times: Ints, now: Ints | int) -> Ints:
+    """Like `widths`, but up to half of a bucket's age. Each such bucket is made of whole ones of the other kind."""
+    found = np.full(len(times), _WIDE[0])
+    for width in _WIDE[1:].tolist():
+        if not (is_due := (times // width + 3) * width <= now).any():
+            break
+        found[is_due] = width
+    return found
+
+
+def fold(
+    starts: Ints, now: int, edges: Iterable[int] = (), widths: Callable[[Ints, int], Ints] = widths
+) -> Ints:
     """The start of the bucket that each of `starts` belongs to at `now`. No bucket grows across an edge."""
     folded = starts - starts % widths(starts, now)
     if len(starts) and starts.max() - starts.min() >= DAYS_KEPT * DAY:
