@@ -1,11 +1,13 @@
 """The built-in scenarios in which rewards depend on who is visiting."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_bandit.arrays import Floats, Ints
+from stream_bandit.simulation.network_worlds import premium, untargeted
 from stream_bandit.simulation.request_world import Requests, RequestWorld
 from stream_bandit.times import MINUTE, SECOND
 
@@ -87,6 +89,41 @@ def two_modes(rng: np.random.Generator) -> RequestWorld:
     )
 
 
+def change(rng: np.random.Generator) -> RequestWorld:
+    """One linear world gives way to another, some time in the middle third of the run."""
+    before, after = linear(rng), linear(rng)
+    moment = rng.integers(before.steps // 3, 2 * before.steps // 3)
+
+    def requests(step: int, count: int, rng: np.random.Generator) -> Requests:
+        return (before if step < moment else after).requests(step, count, rng)
+
+    return replace(before, requests=requests)
+
+
+def _with_visitors(network: RequestWorld, rng: np.random.Generator) -> RequestWorld:
+    """The network's placements and lists, which no feature tells of, with rates that also follow the visitor."""
+    own = _linear_effects(rng, 0.3, network.arms)
+    visitors = _world(lambda who: np.maximum(1 + own(who), 0))
+
+    def requests(step: int, count: int, rng: np.random.Generator) -> Requests:
+        made, who = network.requests(step, count, rng), visitors.requests(step, count, rng)
+        return made._replace(means=np.minimum(made.means * who.means, 1), contexts=who.contexts)
+
+    return replace(network, requests=requests, features=FEATURES)
+
+
 CONTEXT_SCENARIOS = {
-    f"context-{each.__name__.replace('_', '-')}": each for each in (linear, non_linear, irrelevant, two_modes)
+    f"context-{each.__name__.replace('_', '-')}": each
+    for each in (linear, non_linear, irrelevant, two_modes, change)
 }
+
+
+def premium_visitors(rng: np.random.Generator) -> RequestWorld:
+    return _with_visitors(premium(rng), rng)
+
+
+def untargeted_visitors(rng: np.random.Generator) -> RequestWorld:
+    return _with_visitors(untargeted(rng), rng)
+
+
+CONTEXT_NETWORK_SCENARIOS = {"context-premium": premium_visitors, "context-untargeted": untargeted_visitors}

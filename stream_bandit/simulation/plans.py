@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit.errors import InvalidInput
-from stream_bandit.simulation.context_worlds import CONTEXT_SCENARIOS, two_modes
+from stream_bandit.simulation.context_worlds import CONTEXT_NETWORK_SCENARIOS, CONTEXT_SCENARIOS, two_modes
 from stream_bandit.simulation.files import read_world
 from stream_bandit.simulation.learners import POLICIES
 from stream_bandit.simulation.network_worlds import NETWORK_SCENARIOS, PREDICTION_SCENARIOS
@@ -33,14 +33,20 @@ def plan_for(name: str) -> Plan:
     if scenario := CONTEXT_SCENARIOS.get(name):
         mixture = ("mixture",) if scenario is two_modes else ()
         return Plan(scenario, REQUEST_POLICIES, ("default", *mixture, "no-context", "textbook", "uniform"), 5)
-    if name in NETWORK_SCENARIOS:
-        return Plan(
-            NETWORK_SCENARIOS[name], REQUEST_POLICIES, ("default", "placement", "textbook", "uniform"), 5
-        )
+    if network := (NETWORK_SCENARIOS | CONTEXT_NETWORK_SCENARIOS).get(name):
+        return Plan(network, REQUEST_POLICIES, ("default", "placement", "textbook", "uniform"), 5)
     if name in PREDICTION_SCENARIOS:
         return Plan(PREDICTION_SCENARIOS[name], REQUEST_POLICIES, ("default", "no-predictions", "uniform"), 5)
     if not Path(name).exists():
-        known = ", ".join([*SCENARIOS, *NETWORK_SCENARIOS, *PREDICTION_SCENARIOS, *CONTEXT_SCENARIOS])
+        known = ", ".join(
+            [
+                *SCENARIOS,
+                *NETWORK_SCENARIOS,
+                *PREDICTION_SCENARIOS,
+                *CONTEXT_SCENARIOS,
+                *CONTEXT_NETWORK_SCENARIOS,
+            ]
+        )
         raise InvalidInput(f"SCENARIO: {name!r} is neither a file nor one of {known}")
     # Not a closure, since it is sent to other processes.
     return Plan(partial(_same_world, read_world(Path(name))))

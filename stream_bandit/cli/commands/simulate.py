@@ -19,7 +19,8 @@ _SCENARIO_HELP = (
     "A YAML file, or one of steady, slow, drift, daily, many, churn, targeting, outage, swap, segments, "
     "irrelevant-segments, steady-10k, steady-100k, steady-1m, steady-10m, steady-100m, "
     "premium, network, untargeted, bids, slates, predictions, useless-predictions, "
-    "context-linear, context-non-linear, context-irrelevant, context-two-modes."
+    "context-linear, context-non-linear, context-irrelevant, context-two-modes, context-change, "
+    "context-premium, context-untargeted."
 )
 
 
