@@ -143,9 +143,8 @@ class Counts:
             return
         if len(self._cell_indexes) != len(self.cells):
             self._cell_indexes = {cell: index for index, cell in enumerate(self.cells)}
-        for other in others:
-            if other.contexts:
-                self.contexts = self.contexts.plus(other.contexts) if self.contexts else other.contexts
+        if contexts := [other.contexts for other in others if other.contexts]:
+            self.contexts = ContextCounts.sum([self.contexts, *contexts] if self.contexts else contexts)
         if pairs := [other.pairs for other in others if other.pairs]:
             self.pairs = Pairs.joined([self.pairs, *pairs] if self.pairs else pairs)
         column_indexes = {name: index for index, name in enumerate(self.columns)}
@@ -172,7 +171,7 @@ class Counts:
         """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""
         self.folded_at = max(self.folded_at, now)
         if self.contexts:
-            self.contexts = self.contexts.folded(self.folded_at)
+            self.contexts = self.contexts.folded(self.folded_at, edges)
         if self.pairs:
             self.pairs = self.pairs.folded(self.folded_at, edges)
         column, cell, start = unpack_keys(self.keys)

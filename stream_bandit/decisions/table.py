@@ -12,8 +12,8 @@ from stream_bandit.counts.terms import MISSING, VALUE, category_code, split_term
 from stream_bandit.decisions import kernel
 from stream_bandit.decisions.lineup import Lineup, doubles
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.contextual.weights import Weights
-from stream_bandit.models.policies import POLICIES, even_share
+from stream_bandit.models.contextual.moments import Scaling
+from stream_bandit.models.policies import even_share
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.rewards import REWARDS
 
@@ -28,32 +28,26 @@ class Table:
     ) -> None:
         """A contextual posterior brings its own rows."""
         self.lineup, self.posterior = lineup, posterior
-        experiment, factors, weights = lineup.experiment, posterior.factors, posterior.weights
+        experiment, factors = lineup.experiment, posterior.factors
         # No arm has an empty name, so these get the prior.
         spares = [""] * _SPARES * experiment.auto_arms
         arms = lineup.arms + spares
         self.facts, self.settings = _facts(experiment, arms), _settings(experiment, posterior, len(spares))
         self.facts[:, kernel.EDGE] = factors.edges_of(arms)
         self.most_rate = REWARDS[experiment.reward].rate.ceiling
-        belief = posterior.belief(experiment, arms, segment)
-        self.facts[:, kernel.RATE] = belief.mean_rate()
+        model = posterior.model(experiment, arms, segment)
+        scaling, draws, means, self.facts[:, kernel.RATE] = model.scorer(rows, rng)
+        self.draws, self.means = _scaled(draws), np.ascontiguousarray(means, np.float32)
+        self.scaling, self._categories = _places_of_terms(scaling)
+        self.rows = self.draws.shape[2]
+        self.settings[kernel.GAP_SCALE] = factors.trust if model.gaps_include_trust else 1
         if not posterior.layout.arms:
             # Nothing is known yet, so a prediction is the best guess there is.
             self.settings[kernel.STANDARD] = self.facts[:, kernel.RATE].max(initial=0)
-        self.scaling = np.empty((0, 4))
-        self._categories: list[dict[int, int]] = []
-        if weights is None:
-            self.draws, self.means = (
-                _scaled(POLICIES[experiment.policy](belief, rows, rng)[:, None]),
-                np.ones((len(arms), 1), np.float32),
-            )
-        else:
-            self._score_by_context(weights, arms, rng)
-        self.rows = self.draws.shape[2]
 
     def pack_features(self, features: tuple[Any, ...]) -> bytes:
         """`features` has a value or None for each, in the order of `Features.names`."""
-        if self.posterior.weights is None:
+        if not (self._categories or len(self.scaling)):
             return b""
         numeric = len(self.scaling)
         numbers = features[:numeric]
@@ -65,28 +59,16 @@ class Table:
         ]
         return doubles(numeric + len(terms)).pack(*numbers, *terms)
 
-    def _score_by_context(self, weights: Weights, arms: list[str], rng: np.random.Generator) -> None:
-        self.draws = _scaled(weights.draws_of(arms, rng))
-        means = weights.mean.T[weights.columns_of(arms)]
-        typical = means @ weights.typical
-        unit = np.abs(typical).max(initial=0) or 1.0
-        self.means = np.ascontiguousarray(means / unit, np.float32)
-        if self.lineup.experiment.reward == "click":
-            self.facts[:, kernel.RATE] = unit * weights.corrections_of(arms)
-        else:
-            # The model is of the whole reward, so it tells only how far a context is from the typical one.
-            self.facts[:, kernel.RATE] *= unit / np.maximum(typical, 1e-3 * unit)
-        # Rivals then measure what the model and the predictions together leave unexplained.
-        self.settings[kernel.GAP_SCALE] = self.settings[kernel.TRUST]
 
-        terms, centres, scales = weights.scaling
-        subjects, codes = split_terms(terms)
-        by_feature: list[dict[int, int]] = [{} for _ in range(subjects.max() + 1)]
-        for term in (subjects >= 0).nonzero()[0].tolist():
-            by_feature[subjects[term]][int(codes[term])] = term
-        numeric, self._categories = by_feature[: len(centres)], by_feature[len(centres) :]
-        places = np.reshape([(own[VALUE], own.get(MISSING, -1)) for own in numeric], (-1, 2))
-        self.scaling = np.ascontiguousarray(np.column_stack([places, centres, scales]))
+def _places_of_terms(scaling: Scaling) -> tuple[Floats, list[dict[int, int]]]:
+    """The kernel's row for each numeric feature, and for each categorical one its codes' terms."""
+    terms, centres, scales = scaling
+    subjects, codes = split_terms(terms)
+    by_feature: list[dict[int, int]] = [{} for _ in range(subjects.max() + 1)]
+    for term in (subjects >= 0).nonzero()[0].tolist():
+        by_feature[subjects[term]][int(codes[term])] = term
+    places = np.reshape([(own[VALUE], own.get(MISSING, -1)) for own in by_feature[: len(centres)]], (-1, 2))
+    return np.ascontiguousarray(np.column_stack([places, centres, scales])), by_feature[len(centres) :]
 
 
 def shares(

@@ -62,8 +62,7 @@ def _check_contextual(experiment: "Experiment") -> None:
         raise ValueError(f"segment_by: {kind} has no segments; declare a categorical feature instead")
     if experiment.policy != "thompson":
         raise ValueError(f"policy: {kind} uses thompson")
-    for field in ("prior", "half_life", "excluded"):
-        if getattr(experiment, field):
-            raise ValueError(f"{field}: {kind} does not take it")
+    if experiment.prior:
+        raise ValueError(f"prior: {kind} does not take it")
     if len(experiment.arms) > limits.CONTEXTUAL_ARMS:
         raise ValueError(f"arms: {kind} may list at most {limits.CONTEXTUAL_ARMS}")

@@ -8,12 +8,13 @@ import numpy as np
 
 from stream_bandit.arrays import Floats, Ints, run_starts, stack
 from stream_bandit.counts import columns
+from stream_bandit.counts.contexts import ContextCounts
+from stream_bandit.counts.impressions import Impressions
 from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
-from stream_bandit.join.context_changes import Contextual, to_context_counts
 from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.labels import REWARD_NAMES, Labels
-from stream_bandit.join.rows import Rows, as_details
+from stream_bandit.join.rows import Keys, Rows, as_details
 from stream_bandit.join.rules import Credits, Resolution, Tally
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
@@ -28,6 +29,18 @@ class Shown(NamedTuple):
     propensity: Floats
     sign: Floats
     words: np.ndarray
+
+
+class Contextual(NamedTuple):
+    """The impressions of contextual experiments once more, each with its whole reward and its context."""
+
+    label: np.ndarray
+    key: Keys
+    time: Ints
+    arrival: Ints
+    reward: Floats
+    sign: Floats
+    values: Floats
 
 
 class Change(NamedTuple):
@@ -95,9 +108,9 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
                 by_generation[generation].add(counts)
     for generation, own in pairs.items():
         by_generation.setdefault(generation, Counts()).pairs = own
-    contextual = [change.contextual for change in changes if change.contextual]
-    for generation, contexts in to_context_counts(contextual, labels):
-        by_generation.setdefault(generation, Counts()).contexts = contexts
+    if contextual := [change.contextual for change in changes if change.contextual]:
+        for generation, rows in _by_generation(_concatenate(contextual), labels):
+            by_generation.setdefault(generation, Counts()).contexts = _context_counts(rows, labels)
     return by_generation
 
 
@@ -138,6 +151,28 @@ def _pairs_by_generation(
     )
     for number in np.unique(owner[owner >= 0]).tolist():
         yield labels.generations[number], pairs.take(owner == number)
+
+
+def _by_generation(rows: Contextual, labels: Labels) -> Iterator[tuple[str, Contextual]]:
+    owner = labels.generation_of_cell[labels.cell[rows.label]]
+    for number in (owners := np.bincount(owner).nonzero()[0].tolist()):
+        own = rows if len(owners) == 1 else Contextual._make(column[owner == number] for column in rows)
+        yield labels.generations[number], own
+
+
+def _context_counts(rows: Contextual, labels: Labels) -> ContextCounts:
+    used, which = np.unique(rows.label, return_inverse=True)
+    described = [labels.all[number] for number in used.tolist()]
+    names = np.array([label.cell.arm for label in described if label.cell], object)
+    arms, arm = np.unique(names, return_inverse=True)
+    shape, window = described[0].features, described[-1].window
+    assert shape is not None
+    sums = rows.sign * 1.0, rows.sign * rows.reward, rows.sign * rows.reward**2
+    impressions = Impressions(
+        arm[which], rows.key, rows.time, labels.position[rows.label], *sums, rows.values[:, : sum(shape)]
+    )
+    sampled = np.array([label.is_sampled for label in described])[which]
+    return ContextCounts.of(arms.tolist(), shape, window, impressions, rows.arrival, sampled)
 
 
 def _sum_outcomes(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[Counts]:

@@ -11,7 +11,7 @@ from stream_bandit.times import format_time
 def rounded(experiment: Experiment, start: int, end: int, now: int) -> tuple[int, int]:
     """The period widened to whole buckets, since one that has been folded cannot be split again."""
     moments = np.array([start, end - 1])
-    widths = buckets.widths(moments, now)
+    widths = (buckets.wide_widths if experiment.is_contextual else buckets.widths)(moments, now)
     first, last = (moments - moments % widths).tolist()
     # Buckets have never grown across the edges of periods that are excluded already.
     edges = [edge for period in experiment.excluded for edge in (period.start, period.end)]

@@ -9,6 +9,7 @@ from stream_bandit.counts.columns import IMPRESSIONS, PREDICTED, PREDICTIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.contextual.fitting import fit_weights
+from stream_bandit.models.contextual.history import History
 from stream_bandit.models.factors import Factors
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, weighed
@@ -20,17 +21,16 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     """`now` is the streams' progress. `previous` is used only while the experiment is frozen: it stands."""
     if experiment.frozen and previous is not None:
         return previous
-    counts = weighed(experiment, counts, now)
-    if not has_impressions(counts):
+    kept = weighed(experiment, counts, now)
+    if not has_impressions(kept):
         return replace(Posterior.empty(), fitted_at=now)
-    if experiment.policy == "thompson":
-        posterior, request_levels = learn(experiment, counts, now)
-        if experiment.is_contextual and counts.contexts:
-            return replace(
-                posterior, weights=fit_weights(experiment, counts, counts.contexts, request_levels, now)
-            )
-        return posterior
-    return replace(_add(experiment, Posterior.empty(), counts), fitted_at=now)
+    if experiment.policy != "thompson":
+        return replace(_add(experiment, Posterior.empty(), kept), fitted_at=now)
+    posterior, exposure = learn(experiment, kept, now)
+    if experiment.is_contextual and counts.contexts:
+        history = History(experiment, counts, exposure, now)
+        return replace(posterior, weights=fit_weights(experiment, history, posterior, kept.pairs))
+    return posterior
 
 
 def advance(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:

@@ -12,7 +12,7 @@ from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.models import delay
 from stream_bandit.models.drift import current_rates
 from stream_bandit.models.factors import Factors
-from stream_bandit.models.observations import delay_histogram, numbered, observe, table_of
+from stream_bandit.models.observations import Exposure, delay_histogram, numbered, observe, table_of
 from stream_bandit.models.odd_rewards import tamed
 from stream_bandit.models.periods import outages, period_levels
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
@@ -31,27 +31,27 @@ _FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 3
 
 
 class Learned(NamedTuple):
-    """`request_levels` has each arm's mean factor from its impressions' placements and predictions."""
+    """`exposure` allows for delays, outages, predictions and placements."""
 
     posterior: Posterior
-    request_levels: dict[str, float]
+    exposure: Exposure
 
 
 def learn(experiment: Experiment, counts: Counts, now: int) -> Learned:
     """`counts` are already weighed, and hold at least one impression."""
     counts = tamed(experiment, counts)
     study = _Study(experiment, counts, now)
-    before = study.exposure_table.sum(1)
     study.allow_for_predictions()
     study.allow_for_placements()
-    request_levels = (study.exposure_table.sum(1) + 1e-9) / (before + 1e-9)
+    starts = study.entries.buckets.start[study.bucket]
+    exposure = Exposure(study.arms, study.arm, starts, ratio(study.exposure, study.weight))
     study.allow_for_positions()
     study.note_bids()
     study.set_floor()
     posterior = study.by_segment() if experiment.segment_by else study.as_a_whole()
     if counts.pairs and not experiment.is_contextual:
         posterior = with_rivals(experiment, posterior, counts.pairs, study.pooled())
-    return Learned(posterior, dict(zip(study.arms, request_levels.tolist(), strict=True)))
+    return Learned(posterior, exposure)
 
 
 class _Study:
@@ -79,7 +79,7 @@ class _Study:
         self.arrived_by_arm = ratio((shown * arrived).sum(1), shown.sum(1)).clip(1e-3, 1)
         if experiment.prior is None:
             weight = weight * standing(shown.sum(1))[:, None] / self.clumping
-        weight = weight[self.arm, self.bucket]
+        self.weight = weight = weight[self.arm, self.bucket]
         self.events, self.exposure = events * weight, np.maximum(exposure, 1e-9 * impressions) * weight
         self.events_table = self._by_bucket(self.events)
         silent = outages(self.events_table, self._by_bucket(self.exposure), self.times)

@@ -42,6 +42,16 @@ class Observations(NamedTuple):
         return sum_by(np.minimum(places, len(self.cell) - 1), np.maximum(found.value, 0), len(self.cell))
 
 
+class Exposure(NamedTuple):
+    """The number of standard, fully observed impressions that each entry is worth. `arm` indexes `arms`, and `start`
+    is its bucket's."""
+
+    arms: list[str]
+    arm: Ints
+    start: Ints
+    impressions: Floats
+
+
 def has_impressions(counts: Counts) -> bool:
     return bool(counts.column(IMPRESSIONS).value.any())
 
@@ -51,21 +61,28 @@ def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
     if not (experiment.excluded or experiment.half_life) or not has_impressions(counts):
         return counts
     buckets = observe(counts).buckets
-    weights = np.where(_excluded(experiment, buckets), 0.0, 1.0)
-    faded = counts.copy()
+    weights, faded = bucket_weights(experiment, buckets, now), counts.copy()
     if faded.pairs:
-        faded.pairs = faded.pairs.outside((period.start, period.end) for period in experiment.excluded)
-    if experiment.half_life and weights.any():
-        # Age counts from the newest impressions, so that a pause or an old backfill erases nothing.
-        newest = min(buckets.time[weights > 0].max(), now)
-        weights *= np.exp2(np.minimum(buckets.time - newest, 0) / experiment.half_life)
-        if pairs := faded.pairs:
-            fading = np.exp2(np.minimum((pairs.start + pairs.end) / 2 - newest, 0) / experiment.half_life)
-            faded.pairs = pairs._replace(sums=pairs.sums * fading[:, None])
+        pairs = faded.pairs.outside((period.start, period.end) for period in experiment.excluded)
+        fading = _fading(experiment, buckets, (pairs.start + pairs.end) / 2, now)
+        faded.pairs = pairs._replace(sums=pairs.sums * fading[:, None])
     weights = weights.take(buckets.start.searchsorted(unpack_keys(counts.keys)[2]), mode="clip")
-    kept = weights > _NEGLIGIBLE_WEIGHT
+    kept = weights > 0
     faded.keys, faded.values = counts.keys[kept], (counts.values * weights)[kept]
     return faded
+
+
+def bucket_weights(experiment: Experiment, buckets: Buckets, now: int) -> Floats:
+    weights = _fading(experiment, buckets, buckets.time, now) * ~is_excluded(experiment, buckets)
+    return np.asarray(weights * (weights > _NEGLIGIBLE_WEIGHT))
+
+
+def _fading(experiment: Experiment, buckets: Buckets, times: Floats, now: int) -> Floats:
+    if not experiment.half_life or (excluded := is_excluded(experiment, buckets)).all():
+        return np.ones(len(times))
+    # Age counts from the newest impressions, so that a pause or an old backfill erases nothing.
+    newest = min(buckets.time[~excluded].max(), now)
+    return np.asarray(np.exp2(np.minimum(times - newest, 0) / experiment.half_life))
 
 
 def delay_histogram(counts: Counts, arm_of_cell: Ints, arms: int) -> Floats:
@@ -106,7 +123,7 @@ def observe(counts: Counts) -> Observations:
     return Observations(buckets, cell, bucket, impressions)
 
 
-def _excluded(experiment: Experiment, buckets: Buckets) -> Bools:
+def is_excluded(experiment: Experiment, buckets: Buckets) -> Bools:
     """A bucket that was too wide to split at a period's edge goes if its start or its mean time is inside."""
     excluded = np.zeros(len(buckets.start), np.bool_)
     for period in experiment.excluded:

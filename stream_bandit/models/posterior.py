@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import msgspec
@@ -11,10 +11,10 @@ import numpy as np
 from stream_bandit.arrays import Floats, Ints
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.models.belief import Belief, Estimates, sampled_estimates
+from stream_bandit.models.belief import Belief, Estimates
 from stream_bandit.models.contextual.weights import Weights
 from stream_bandit.models.factors import Factors, arm_values
-from stream_bandit.models.policies import POLICIES, untied
+from stream_bandit.models.model import ContextualModel, Model, PlainModel
 from stream_bandit.models.priors import fixed_prior
 from stream_bandit.rewards import REWARDS
 
@@ -103,14 +103,15 @@ class Posterior:
         """The segments that have counts, without WHOLE."""
         return self.layout.segments[1:]
 
+    def model(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Model:
+        belief = self.belief(experiment, arms, segment)
+        return ContextualModel(belief, self.weights, arms) if self.weights else PlainModel(belief)
+
     def scores(
         self, experiment: Experiment, arms: Sequence[str], segment: str, rows: int, rng: np.random.Generator
     ) -> Floats:
         """Arms x rows, by the experiment's policy, before values and predictions."""
-        if self.weights:
-            scores = self.weights.typical_scores(arms, rng)
-            return untied(scores[:, rng.integers(scores.shape[1], size=rows)], rng)
-        return POLICIES[experiment.policy](self.belief(experiment, arms, segment), rows, rng)
+        return self.model(experiment, arms, segment).scores(rows, rng)
 
     def usual_factors(self, experiment: Experiment, arms: Sequence[str], with_bids: bool = True) -> Floats:
         """Each arm's value, times what its usual predictions make of its rate. Requests' latest bids stand in
@@ -122,16 +123,11 @@ class Posterior:
         self, experiment: Experiment, arms: Sequence[str], segment: str, rows: int, rng: np.random.Generator
     ) -> Floats:
         """Rows x arms of the reward per impression, usual factors included, whatever the policy."""
-        if self.weights:
-            return self.weights.beliefs(arms, rows, rng) * self.usual_factors(experiment, arms)
-        return self.belief(experiment, arms, segment).draw(rows, rng) * self.usual_factors(experiment, arms)
+        return self.model(experiment, arms, segment).draw(rows, rng) * self.usual_factors(experiment, arms)
 
     def estimates(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Estimates:
         """Of the same quantity as `draws`."""
-        if self.weights:
-            found = sampled_estimates(self.weights.typical_means(arms), partial(self.weights.beliefs, arms))
-        else:
-            found = self.belief(experiment, arms, segment).estimates()
+        found = self.model(experiment, arms, segment).estimates()
         return Estimates(*(np.array(found) * self.usual_factors(experiment, arms)))
 
     def belief(self, experiment: Experiment, arms: Sequence[str], segment: str) -> Belief:

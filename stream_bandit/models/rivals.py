@@ -5,7 +5,6 @@ bias, but are fewer. So the pooled rates are the prior of a Bradley-Terry model 
 about how far they can be believed is weighed by its marginal likelihood.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from stream_bandit.counts.pairs import EVENTS, GAP, Meetings, Pairs, nodes_of
 from stream_bandit.counts.strengths import Contests, doubts, fit_strengths
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.observations import table_of
-from stream_bandit.models.posterior import WHOLE, Posterior
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
 
@@ -60,7 +59,7 @@ class Pooled(NamedTuple):
         return np.asarray(np.pad(leads, [(0, 1), (0, 0)])[arm, period[bucket]])
 
 
-class _Fit(NamedTuple):
+class Fit(NamedTuple):
     log_evidence: float
     mean: Floats
     variance: Floats
@@ -92,17 +91,17 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
     meetings = Meetings.of(shown, rival) if experiment.segment_by else between_arms
     weights = np.ones(len(wins))
     if experiment.half_life is None:
-        weights = _since_changes(meetings, wins, gaps, shown, rival, pairs.end, len(now))
+        weights = since_changes(meetings, wins, gaps, shown, rival, pairs.end, len(now))
     contests = meetings.contests(wins * weights, gaps * weights)
 
     # 3. Without the pooled rates, an arm in a segment is best guessed at by its contests in all segments.
     base, base_variance = np.zeros((2, len(now)))
     if experiment.segment_by:
-        overall = _fit(between_arms.contests(wins * weights, gaps * weights), base[: arms + 1], 0.25)
+        overall = fit_contests(between_arms.contests(wins * weights, gaps * weights), base[: arms + 1], 0.25)
         base, base_variance = overall.mean[arm], overall.variance[arm] * (arm < arms)
-    unbiased = max(_fit(contests, centre, variance).log_evidence for centre in (now, lifetime))
+    unbiased = max(fit_contests(contests, centre, variance).log_evidence for centre in (now, lifetime))
     fits = [
-        _fit(
+        fit_contests(
             contests,
             real * lifetime + (1 - real) * base,
             real**2 * variance + more + (1 - real) * base_variance,
@@ -134,41 +133,19 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
     return replace(posterior, parameters=parameters)
 
 
-def unexplained(arms: Sequence[str], pairs: Pairs, clumping: float) -> tuple[Floats, Floats]:
-    """For a model whose own predictions are the pairs' gaps: the log of the factor by which it errs on each arm,
-    and that log's variance. The last entries are for any other arm."""
-    pairs, shown, rival = pairs.among(nodes_of((WHOLE, arm) for arm in arms))
-    zeros = np.zeros(len(arms) + 1)
-    if not pairs.sums[:, EVENTS].sum() > 0:
-        return zeros, zeros
-    wins, gaps = _wins(pairs, clumping)
-    # The model's early errors are long mended, so a pair counts as much as the share of all that came before it.
-    weights = (
-        sum_by(bucket := np.unique(pairs.start, return_inverse=True)[1], wins, 0).cumsum()[bucket]
-        / wins.sum()
-    )
-    contests = Meetings.of(shown, rival).contests(wins * weights, gaps * weights)
-    fits = [_fit(contests, zeros, more) for more in (1e-6, *(more for _, more, _ in _BIASES))]
-    chances = _chances([fit.log_evidence for fit in fits])
-    mean = chances @ [fit.mean for fit in fits]
-    variance = chances @ [fit.variance for fit in fits]
-    mean[-1] = variance[-1] = 0
-    return mean, variance
-
-
 def _wins(pairs: Pairs, clumping: float) -> tuple[Floats, Floats]:
     """Scaled to vary as counts do: the two weights of a pair add up to 1, so on average a click weighs a half."""
     return pairs.sums[:, EVENTS] * 2 / clumping, pairs.sums[:, GAP] * 2 / clumping
 
 
-def _fit(contests: Contests, centre: Floats, variance: Floats | float) -> _Fit:
+def fit_contests(contests: Contests, centre: Floats, variance: Floats | float) -> Fit:
     """The last arm is the field. The evidence is Laplace's."""
     precision = 1 / np.broadcast_to(variance, len(centre)).copy()
     precision[-1] = 1 / _FIELD_VARIANCE
     mean = fit_strengths(contests, centre, precision)
     spread, log_determinant = doubts(contests, mean, precision)
     misfit = precision @ (mean - centre) ** 2 + log_determinant - np.log(precision).sum()
-    return _Fit(contests.log_likelihood(mean) - misfit / 2, mean, spread)
+    return Fit(contests.log_likelihood(mean) - misfit / 2, mean, spread)
 
 
 def _chances(log_evidence: list[float]) -> Floats:
@@ -187,7 +164,7 @@ def _period_of(ages: Floats | Ints) -> Ints:
     return np.unique(np.log2(1 + ages / MINUTE).astype(np.int64), return_inverse=True)[1]
 
 
-def _since_changes(
+def since_changes(
     meetings: Meetings, wins: Floats, gaps: Floats, shown: Ints, rival: Ints, times: Ints, size: int
 ) -> Floats:
     """A weight for each entry, which is small if one of its arms has probably changed since.
@@ -199,7 +176,7 @@ def _since_changes(
     if not (cuts := int(period.max())):
         return np.ones(len(wins))
     contests = meetings.contests(wins, gaps)
-    chance = contests.chances(_fit(contests, np.zeros(size), _VAGUE).mean)[meetings.pair]
+    chance = contests.chances(fit_contests(contests, np.zeros(size), _VAGUE).mean)[meetings.pair]
     chance = np.where(meetings.is_first, chance, 1 - chance)
     both, periods, shape = np.append(shown, rival), np.tile(period, 2), (size, cuts + 1)
     surplus = table_of(both, periods, np.outer([1, -1], wins * (1 - chance)).ravel(), shape).cumsum(1)

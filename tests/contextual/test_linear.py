@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from stream_bandit.counts.terms import MISSING, VALUE, Design, FeatureShape, category_code, term_of
-from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.contextual.effects import fit_linear, sharing_of
-from stream_bandit.models.contextual.fitting import fit_weights
+from stream_bandit.models.contextual.history import History
 from stream_bandit.models.contextual.linear import LinearPosterior
-from stream_bandit.models.contextual.moments import moments_of
 from stream_bandit.models.contextual.weights import Weights
+from stream_bandit.models.fitting import fit
+from stream_bandit.models.learning import learn
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, HOUR, MINUTE
 from tests.decisions.given import chooser_for
@@ -37,7 +37,7 @@ def visitors(rng, count):
 def weights_of(definition, events, now=LATER):
     counts = counts_of(definition, events)
     counts.fold(now)
-    return Weights.decode(fit_weights(definition, counts, counts.contexts, {}, now).encode())
+    return Weights.decode(fit(definition, counts, now).weights.encode())
 
 
 def expected(weights, arms, age=None, device=None):
@@ -74,9 +74,10 @@ def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_resta
         join.restart()
     counts = join.counts["e"]
     counts.fold(LATER)
-    moments = moments_of(counts, counts.contexts, Features(FEATURES).shape, names, LATER)
-    sharing, owners = sharing_of(attributes, moments.scaling.terms)
-    _, prior = fit_linear(moments, sharing, owners)
+    history = History(definition, counts, learn(definition, counts, LATER).exposure, LATER)
+    moments, terms = history.moments(range(len(history.starts)), np.arange(3)), history.scaling.terms
+    sharing, owners = sharing_of(attributes, terms)
+    _, prior = fit_linear(moments, terms, sharing, owners)
     posterior = LinearPosterior(moments, sharing, prior)
 
     # One regression on every shared and own effect, straight from the rows.

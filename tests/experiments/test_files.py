@@ -103,7 +103,7 @@ def test_files_saved_on_windows(read, encoding):
         ("arms: [a], features: {age: number}", "features.age"),
         ("arms: [a], features: {age: numeric}, segment_by: [x]", "segment_by: .*categorical feature"),
         ("arms: [{name: a, attributes: {tall: true}}], policy: ucb", "policy: "),
-        ("arms: [a], model: linear, half_life: 1d", "half_life: "),
+        ("arms: [a], model: linear, prior: {alpha: 1, beta: 9}", "prior: "),
         ("arms: &loop [*loop]", "nested too deeply"),
     ],
     ids=lambda text: text[:40],

@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from stream_bandit.counts.table import Counts
 from stream_bandit.counts.terms import category_code
+from stream_bandit.decisions.budget import DrawBudget
+from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.events.features import Features
+from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.models.fitting import fit
 from tests.support.memory_join import MemoryJoin
 
 T = 1_800_000_000_000
@@ -24,9 +29,9 @@ def events_of(experiment, arms, contexts, rewards, times=None, delays=None):
         events.append({"impression_id": index, "timestamp": time, "arrival": time, **shown})
         if reward > 0:
             time += 0 if delays is None else int(delays[index])
-            events.append(
-                {"impression_id": index, "timestamp": time, "arrival": time, "value": float(reward)}
-            )
+            outcomes = {worth: name for name, worth in experiment.outcomes.items()}
+            size = {"outcome": outcomes[reward]} if outcomes else {"value": float(reward)}
+            events.append({"impression_id": index, "timestamp": time, "arrival": time, **size})
     return events
 
 
@@ -34,6 +39,7 @@ def join_for(experiment):
     label = {
         "window": experiment.window,
         "reward": experiment.reward,
+        "outcomes": dict(experiment.outcomes),
         "is_sampled": experiment.model == "mixture",
     }
     return MemoryJoin(
@@ -46,3 +52,18 @@ def counts_of(experiment, events):
     join.route(events)
     join.drain()
     return join.counts[experiment.name]
+
+
+def fitted(experiment, parts, now):
+    """As a consumer would, from counts that have been stored."""
+    counts = Counts()
+    counts.add(*parts)
+    counts.fold(now, experiment.exclusion_edges)
+    return fit(experiment, Counts.decode(counts.encode()), now)
+
+
+def share_of(arm, experiment, posterior, context, arms=None):
+    """Of the decisions for one context."""
+    stored = StoredExperiment(definition=experiment, generation="", version="")
+    chooser = Chooser(stored, posterior, DrawBudget(), np.random.default_rng(0))
+    return np.mean([one.arm == arm for one in chooser.decide(T, arms, context, count=400)])

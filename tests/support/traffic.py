@@ -88,14 +88,10 @@ def counted(deployment, column):
 
 def sums_of_ages(deployment):
     """Of the contextual experiment's impressions, and of those that were clicked."""
-    contexts = counts_of(deployment, "offers").contexts
-    sums = Counter()
-    for products in contexts.products.values():
-        _, first, second = products.indexes()
-        for name, term in (("impressions", INTERCEPT), ("clicks", REWARD)):
-            sums[name] += products.values[
-                (first == term) & (contexts.terms[second] == term_of(0, VALUE))
-            ].sum()
+    contexts, sums = counts_of(deployment, "offers").contexts, Counter()
+    held, age = contexts.held, term_of(0, VALUE)[None]
+    for name, term, weights in (("impressions", INTERCEPT, held.shown), ("clicks", REWARD, held.reward)):
+        sums[name] = contexts.totals(term, age).sum() + np.nansum(weights[:, None] * held.values[:, :1])
     return +sums
 
 

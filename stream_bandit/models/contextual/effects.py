@@ -12,7 +12,7 @@ from stream_bandit.models.contextual.moments import Moments
 Attributes = Mapping[str, str | bool | float]
 
 # Before any evidence, each kind of effect is expected to move the reward by this share of its mean.
-_EXPECTED_EFFECT = 0.3
+EXPECTED_EFFECT = 0.3
 # How many well-measured effects that expectation is worth, and a kind's size is worth to one of its features.
 _KIND_WEIGHT = 1.0
 _FEATURE_WEIGHT = 2.0
@@ -55,16 +55,13 @@ def _traits(values: list[str | bool | float | None]) -> list[Floats]:
     ]
 
 
-def fit_linear(moments: Moments, sharing: Sharing, owners: Ints) -> tuple[LinearPosterior, LinearPrior]:
+def fit_linear(
+    moments: Moments, terms: Ints, sharing: Sharing, owners: Ints
+) -> tuple[LinearPosterior, LinearPrior]:
     """Each feature's effects get the variance that best explains the counts (MacKay's updates), drawn towards
     that of their kind. So a feature that does not matter soon costs no exploration."""
-    impressions, reward = moments.gram[:, INTERCEPT, INTERCEPT].sum(), moments.cross[:, INTERCEPT].sum()
-    # One made-up event of the usual size keeps all this defined before the first click.
-    unit = moments.squares.sum() / reward if reward > 0 else 1.0
-    level = (max(reward, 0) + unit) / (impressions + 2)
-    noise: float = (moments.squares.sum() + unit**2) / (impressions + 2) - level**2
-
-    subject = split_terms(moments.scaling.terms)[0]
+    level, unit, noise = moments.overall()
+    subject = split_terms(terms)[0]
     shared = len(sharing.term)
     subjects = np.append(subject[sharing.term], subject)
     holders = np.append(np.minimum(owners, _ATTRIBUTE), np.full(len(subject), _ONE_ARM))
@@ -73,7 +70,7 @@ def fit_linear(moments: Moments, sharing: Sharing, owners: Ints) -> tuple[Linear
         np.stack([sources, subjects]), axis=1, return_index=True, return_inverse=True
     )
     kind = np.unique(2 * holders[firsts] + (subjects[firsts] != CONSTANT), return_inverse=True)[1]
-    expected = (_EXPECTED_EFFECT * level) ** 2 / np.bincount(kind)
+    expected = (EXPECTED_EFFECT * level) ** 2 / np.bincount(kind)
     variance = expected[kind]
 
     for remaining in reversed(range(_ROUNDS)):
