@@ -33,6 +33,9 @@ _JUMP = 0.1
 _LEVEL_DRIFTS = np.array([0, 0.15, 1.2, 0, 1.2])[:, None]
 _LEVEL_JUMPS = np.array([0, 0, 0, 1, 1])[:, None]
 _LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.005, 0.005])
+# Any loser may have risen unseen. Counting all of that doubt would have the policy's optimism retry them for ever,
+# which is the floor's job.
+_LONE_CHANGE_DOUBT = 0.25
 _WIDEST_PRIOR = 4.0
 # No period fixes a rate to better than a part in a thousand, which also keeps the algebra well conditioned.
 _MOST_PRECISION = 1e6
@@ -94,7 +97,8 @@ def current_rates(
         factors = np.exp((level - level @ shown / shown.sum()) * rate.dispersion(rate.from_natural(centre)))
         chances, means, variances = lone_changes(rate, events, exposure * factors[:, None], days, prior)
         weights = np.vstack([1 - still * chances.sum(0), still * chances])
-        mean, variance = _mixed(weights, np.vstack([mean, means]), np.vstack([variance, variances]))
+        means, variances = np.vstack([mean, means]), np.vstack([variance, variances])
+        mean, variance = _mixed(weights, means, variances, _LONE_CHANGE_DOUBT)
     return rate.matching(rate.from_natural(mean.clip(-25, 25)), np.minimum(variance, _WIDEST_PRIOR))
 
 
@@ -163,9 +167,12 @@ def _aligned(weights: Floats, means: Floats, variances: Floats) -> Floats:
     return np.asarray(means - (shifts - weights @ shifts)[:, None])
 
 
-def _mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """One normal for a mixture.
+def _mixed(
+    weights: Floats, means: Floats, variances: Floats, upside: float | None = None
+) -> tuple[Floats, Floats]:
+    """One normal for a mixture. With `upside`, only that share of the spread above the mean counts.
 
     Variances are averaged geometrically: a small chance of a very wide hypothesis should not widen every draw."""
     mean, within = (weights * means).sum(0), np.exp((weights * np.log(variances)).sum(0))
-    return mean, within + (weights * (means - mean) ** 2).sum(0)
+    squares = (means - mean) ** 2 if upside is None else upside * np.maximum(means - mean, 0) ** 2
+    return mean, within + (weights * squares).sum(0)

@@ -27,7 +27,7 @@ from stream_bandit.times import DAY, HOUR
 # In a segment, the sizes of an arm's events elsewhere count as at most this many events.
 _BORROWED_SIZES = 50
 # The default floor is the share of this period's traffic that would have brought each arm so many events.
-_FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 3
+_FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 5
 
 
 class Learned(NamedTuple):

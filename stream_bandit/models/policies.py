@@ -14,7 +14,7 @@ from stream_bandit.models.belief import Belief
 # lost. It sets the draws √(_OPTIMISM x log(1 + trailing)) standard deviations above the centre. That grows while an
 # arm is not shown, so one that was merely unlucky is always tried again.
 _TEMPERATURE = 0.3
-_OPTIMISM = 0.6
+_OPTIMISM = 0.7
 # Beyond this the natural scale is far from normal, and an arm without a click would never be ruled out.
 _WIDEST_DEVIATION = 1.2
 
