@@ -34,8 +34,8 @@ _LEVEL_DRIFTS = np.array([0, 0.15, 1.2, 0, 1.2])[:, None]
 _LEVEL_JUMPS = np.array([0, 0, 0, 1, 1])[:, None]
 _LEVEL_ODDS = np.array([1, 0.15, 0.5, 0.005, 0.005])
 # Any loser may have risen unseen. Counting all of that doubt would have the policy's optimism retry them for ever,
-# which is the floor's job.
-_LONE_CHANGE_DOUBT = 0.25
+# which is the floor's job. It counts in full once the counts make a change this likely.
+_LONE_CHANGE_DOUBT, _LIKELY_CHANGE = 0.2, 0.15
 _WIDEST_PRIOR = 4.0
 # No period fixes a rate to better than a part in a thousand, which also keeps the algebra well conditioned.
 _MOST_PRECISION = 1e6
@@ -98,7 +98,9 @@ def current_rates(
         chances, means, variances = lone_changes(rate, events, exposure * factors[:, None], days, prior)
         weights = np.vstack([1 - still * chances.sum(0), still * chances])
         means, variances = np.vstack([mean, means]), np.vstack([variance, variances])
-        mean, variance = _mixed(weights, means, variances, _LONE_CHANGE_DOUBT)
+        mean, variance = _mixed(
+            weights, means, variances, np.minimum((1 - weights[0]) / _LIKELY_CHANGE, 1) ** 3
+        )
     return rate.matching(rate.from_natural(mean.clip(-25, 25)), np.minimum(variance, _WIDEST_PRIOR))
 
 
@@ -168,11 +170,11 @@ def _aligned(weights: Floats, means: Floats, variances: Floats) -> Floats:
 
 
 def _mixed(
-    weights: Floats, means: Floats, variances: Floats, upside: float | None = None
+    weights: Floats, means: Floats, variances: Floats, belief: Floats | float = 1.0
 ) -> tuple[Floats, Floats]:
-    """One normal for a mixture. With `upside`, only that share of the spread above the mean counts.
+    """One normal for a mixture. With no `belief`, only a part of the spread above the mean counts.
 
     Variances are averaged geometrically: a small chance of a very wide hypothesis should not widen every draw."""
     mean, within = (weights * means).sum(0), np.exp((weights * np.log(variances)).sum(0))
-    squares = (means - mean) ** 2 if upside is None else upside * np.maximum(means - mean, 0) ** 2
-    return mean, within + (weights * squares).sum(0)
+    counted = belief + (1 - belief) * _LONE_CHANGE_DOUBT * (means > mean)
+    return mean, within + (weights * counted * (means - mean) ** 2).sum(0)

@@ -16,6 +16,8 @@ from stream_bandit.models.observations import has_impressions, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.rewards import REWARDS
 
+_LARGEST_RISE = 1.05
+
 
 def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | None = None) -> Posterior:
     """`now` is the streams' progress. `previous` is used only while the experiment is frozen: it stands."""
@@ -68,6 +70,13 @@ def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posteri
     np.add.at(parameters, [layout.rows[pair] for pair in pairs], sums)
     # A click takes back its impression's failure, which a fit may have discounted already.
     parameters[:, 1] = np.maximum(parameters[:, 1], np.minimum(before[:, 1], before[-1, 1]))
+    if corrected and reward.repeats == "add":
+        # One outsized reward must not take the traffic even for a moment, so a large rise waits for the next fit.
+        now, then = (
+            reward.rate.mean(*rows[:, :2].T) * reward.mean_size({}, rows[:, 2:])
+            for rows in (parameters, before)
+        )
+        parameters = np.where((now > _LARGEST_RISE * then)[:, None], before, parameters)
     return replace(posterior, layout=layout, parameters=parameters, size_columns=columns)
 
 

@@ -6,7 +6,7 @@ import pytest
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.table import shares
-from stream_bandit.models.fitting import fit
+from stream_bandit.models.fitting import advance, fit
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
 from tests.models.counting import NOW, experiment, fitted, means, seen, traffic
@@ -121,6 +121,14 @@ def test_a_jackpot_wins_only_if_it_recurs(reward, usual, jackpot, ages):
     parts += [seen("b", 1, 0, age, reward=reward, amounts=[jackpot]) for age in ages]
     share = traffic(definition, fitted(definition, *parts))[1]
     assert share < 0.03 if len(ages) == 1 else share > 0.8
+
+
+@pytest.mark.parametrize(("reward", "usual"), [("count", 1), ("revenue", 20)])
+def test_an_outsized_reward_does_not_take_the_traffic_between_fits(reward, usual):
+    definition = experiment(reward=reward)
+    parts = [seen(arm, 20_000, 0, reward=reward, amounts=[usual] * n) for arm, n in (("a", 800), ("b", 600))]
+    posterior = advance(definition, fitted(definition, *parts), seen("b", 1, 0, reward=reward, amounts=[1e6]))
+    assert traffic(definition, posterior)[0] > 0.97
 
 
 @pytest.mark.parametrize("policy", ["thompson", "textbook"])
