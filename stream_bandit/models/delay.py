@@ -54,7 +54,11 @@ def arrived(histogram: Floats, impressions: Floats, buckets: Buckets, now: int, 
     share = shares @ due.T
     # The histogram does not say where in a bin the clicks fall. That error cancels between arms of like delays.
     doubt = np.abs(shares - pooled) @ ((due > 0) & (due < 1)).T
-    return Arrived(share, 1 / (1 + rates(shares) * impressions * doubt**2 / np.maximum(share, 1e-9)))
+    # An arm unlike the others, with few clicks of its own this early, has only the prior's word for its share.
+    usual = pooled @ due.T
+    unlike = np.abs(share - usual) / np.maximum(np.maximum(share, usual), 1e-9)
+    variance = doubt**2 + (share * unlike) ** 2 / (histogram @ due.T + 1) * (share < 1)
+    return Arrived(share, 1 / (1 + rates(shares) * impressions * variance / np.maximum(share, 1e-9)))
 
 
 def _due(edges: Ints, clicks: Floats, buckets: Buckets, now: int, window: int) -> Floats:
