@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from stream_bandit import limits
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.events.mapping import EventMapping
 from stream_bandit.experiments.changes import UnknownExperiment
@@ -59,8 +58,6 @@ def notes_on(stored: StoredExperiment, contents: Survey) -> list[str]:
     experiment, notes = stored.definition, []
     unlisted = sorted(contents.arms[experiment.name] - experiment.arms_by_name.keys())
     if unlisted and not experiment.auto_arms:
-        if len(unlisted) > limits.UNLISTED_ARMS:
-            raise InvalidInput(f"--arm-column: {len(unlisted):,} arms are not listed in {experiment.name!r}")
         some = ", ".join(map(repr, unlisted[:5]))
         notes.append(f"{experiment.name!r} does not list {len(unlisted)} of the log's arms, such as {some}")
     if missing := [

@@ -185,6 +185,27 @@ def test_a_busy_new_category_is_learned_after_too_many_others(deployment):
     assert all("256 categories of `page`" in line for [line] in ads.limit_warnings())
 
 
+def test_a_contextual_experiment_goes_on_learning_as_its_arms_retire(deployment):
+    ads = Ads(deployment, features={"page": "categorical"})
+    for age in reversed(range(1, 20)):
+        for page in ("home", "news"):
+            ads.show(f"old-{age}", 200, 20, age * DAY, context={"page": page})
+    ads.send()
+    for page, best in (("home", "a"), ("news", "old-19")):
+        for arm in ("a", "old-19"):
+            ads.show(arm, 2000, 400 if arm == best else 40, context={"page": page})
+    ads.send()
+
+    for page, best in (("home", "a"), ("news", "old-19")):
+        ads.assert_serves(best, ["a", "old-19"], context={"page": page})
+    rows = ads.rows()
+    assert [(rows[arm]["state"], rows[arm]["impressions"]) for arm in ("old-18", "old-19")] == [
+        ("retired", 400),
+        ("live", 4400),
+    ]
+    assert "a fit failed" not in ads.consumer.logs()
+
+
 def test_crowding_that_is_over_is_not_reported(deployment):
     ads = Ads(deployment)
     for number in range(limits.PLACEMENTS + 10):
