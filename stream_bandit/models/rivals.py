@@ -20,12 +20,14 @@ from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
 
 # Besides "the pooled rates are right": the share of their differences that is real, the variance of the log rate
-# that they leave unexplained, and the prior odds.
-_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 0.3), (0.0, 0.1, 1.0), (0.0, 0.5, 0.1)]
+# that they leave unexplained, and the prior odds. Wrongly believing them costs far more than wrongly doubting them.
+_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 1.5), (0.25, 0.07, 5.0), (0.0, 0.1, 5.0), (0.0, 0.5, 0.5)]
+# The pooled rates hold the pairs' own clicks. If they are right, little of their variance separates the two.
+_UNSHARED = 0.1
 # The variance of an arm's log rate when nothing is assumed, and that of the field's.
 _VAGUE, _FIELD_VARIANCE = 1.0, 10.0
 # The variance of a change in an arm's log rate, and a first guess at the share of arms that have had one.
-_CHANGE_VARIANCE, _CHANGED = 0.15, 0.02
+_CHANGE_VARIANCE, _CHANGED = 0.15, 0.01
 # A smaller change in a pooled log rate is mostly ignored, and so is a period with far fewer events.
 _SLIGHT_CHANGE, _FEW_EVENTS = 0.15, 30
 
@@ -50,7 +52,7 @@ class Pooled(NamedTuple):
         Pairs are slow to show that a leader has fallen, since its rivals are seldom shown. But an arm that gets
         nearly all of its requests has always had the same mix of them, so a change in its pooled rate is real."""
         change = np.log(self.now / self.lifetime) ** 2
-        belief = self.won**2 * change / (change + _SLIGHT_CHANGE**2)
+        belief = self.won**4 * change / (change + _SLIGHT_CHANGE**2)
         period = _period_of(self.times[-1] - self.times)
         sums = np.equal.outer(period, np.arange(period.max() + 1))
         expected = self.exposure @ sums * self.now[:, None]
@@ -99,7 +101,9 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
     if experiment.segment_by:
         overall = fit_contests(between_arms.contests(wins * weights, gaps * weights), base[: arms + 1], 0.25)
         base, base_variance = overall.mean[arm], overall.variance[arm] * (arm < arms)
-    unbiased = max(fit_contests(contests, centre, variance).log_evidence for centre in (now, lifetime))
+    unbiased = max(
+        fit_contests(contests, centre, _UNSHARED * variance).log_evidence for centre in (now, lifetime)
+    )
     fits = [
         fit_contests(
             contests,
