@@ -8,6 +8,8 @@ RUN python -m venv /app && /app/bin/pip install --no-cache-dir --constraint requ
 FROM python:3.13-slim
 COPY --from=build /app /app
 ENV PATH=/app/bin:$PATH
+# The package's directory is read-only, so the compiled kernel is cached here, for all of a container's processes.
+ENV NUMBA_CACHE_DIR=/tmp/numba
 # A number, so that Kubernetes can check runAsNonRoot.
 USER 65532:65532
 EXPOSE 8000 9100

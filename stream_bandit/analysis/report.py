@@ -24,6 +24,8 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import RETIRED, STAND_INS, of_arms, totals_by_arm
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
+from stream_bandit.models.observations import weighed
+from stream_bandit.models.odd_rewards import odd_reward
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, format_duration, format_time
 
@@ -171,6 +173,13 @@ def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds, arms: list
     if logged and (missing := round(rounds.impressions.sum() - rounds.kept.sum()) - logged):
         warnings.append(
             f"{missing:,} impressions carry no propensity. They train the model, but not the verdict."
+        )
+    if experiment.policy == "thompson" and (
+        odd := odd_reward(weighed(experiment, of_arms(counts), counts.folded_at))
+    ):
+        warnings.append(
+            f"One reward of about {float(f'{odd.size:.3g}'):,.10g}, for {odd.cell.arm} at {format_time(odd.start)}, "
+            "outweighs all the arm's others. Totals count it in full, but the policy discounts it unless it recurs."
         )
     if rounds.odd_propensity:
         propensity, arm = rounds.odd_propensity

@@ -12,6 +12,7 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.models.fitting import fit
 from stream_bandit.times import DAY, HOUR, format_time
 from tests.analysis.traffic import MIDNIGHT, added, report_of, shown, stored
+from tests.models.counting import NOW, seen
 from tests.support.contextual import T, counts_of, events_of
 
 
@@ -89,6 +90,22 @@ def test_gains_match_a_calculation_on_paper():
     assert (even.baseline, even.value) == pytest.approx((10_000 * (0.1 + 0.02) / 2, 920 - 600))
     assert (holdout.baseline, holdout.value) == pytest.approx((9500 * 0.02, 910 - 190))
     assert 0 < even.interval[0] < even.value < even.interval[1]
+
+
+@pytest.mark.parametrize(("reward", "usual", "odd"), [("count", 1, 10_000), ("revenue", 20, 1_000_000)])
+def test_one_outsized_reward_is_counted_in_full_and_named(reward, usual, odd):
+    parts = [seen("a", 20_000, 0, reward=reward, amounts=[usual] * 800)]
+    parts += [seen("b", 20_000, 0, reward=reward, amounts=[usual] * 600 + [odd])]
+    report = report_of(parts, NOW, reward=reward)
+    assert report.arms[1].reward == 600 * usual + odd and report.arms[0].share > 0.97
+    assert [warning.partition(", for b")[0] for warning in report.warnings] == [
+        f"One reward of about {odd:,}"
+    ]
+
+
+def test_an_arm_with_no_value_is_named():
+    report = report_of([shown("a", 1000, 10), shown("b", 1000, 90)], arms=[{"name": "a", "value": 0.1}, "b"])
+    assert report.arms[0].share > 0.99 and report.warnings[0].startswith("No `value` is known for b.")
 
 
 def test_a_cache_that_serves_one_arm_to_everyone_is_noticed():

@@ -12,7 +12,7 @@ import msgspec
 import yaml
 from confluent_kafka import KafkaException
 
-from stream_bandit.errors import BanditError
+from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.kafka.clients import make_admin, make_producer
 from stream_bandit.local.env_file import KAFKA_VARIABLE, NAMESPACE_VARIABLE, REDIS_VARIABLE
@@ -115,7 +115,10 @@ class Deployment:
         def drained():
             for process in self.processes:
                 assert process.running or "Traceback" not in process.logs(), f"{process.name} crashed"
-            return (status := self.status())["lag"] == 0 and status
+            # A broker drops a connection whose token has expired, and the next call makes a new one.
+            with suppress(Unavailable):
+                return (status := self.status())["lag"] == 0 and status
+            return None
 
         return wait_until(drained, timeout)
 
