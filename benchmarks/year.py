@@ -26,6 +26,7 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.table import shares
 from stream_bandit.events.digest import read_requests
 from stream_bandit.events.shapes import Impression
+from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.join.labels import Label
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.posterior import Posterior
@@ -48,8 +49,6 @@ SECOND_MONTH, LAST_MONTH = slice(28, 56), slice(-28, None)
 class Day(NamedTuple):
     # The share of the clicks that always showing the best eligible ad would have had, that were lost.
     regret: float
-    # CPU time to fold, retire and fit.
-    fit_seconds: float
     consumer_bytes: int
     live_redis_bytes: int
     retired_redis_bytes: int
@@ -67,6 +66,8 @@ class Year:
         self._shards = Shards(self._store, 1)
         self._shards.own([0])
         self._posterior = Posterior.empty()
+        # The counts of one day in each week of the two months that are compared.
+        self._samples: list[Counts] = []
         self._live, self._lasting = np.arange(live), lasting
         self._rates = 0.01 * self._rng.lognormal(0, 0.5, live + live * days // 21)
         # By day and ad, to check the reports against.
@@ -77,7 +78,7 @@ class Year:
             self._replace_ads(day)
             shown, regret = self._serve(START + day * DAY)
             append_delta(self._store, {self.stored.generation: self._count(day, shown)})
-            seconds = self._consume(START + (day + 1) * DAY)
+            counts = self._consume(START + (day + 1) * DAY)
             # Measuring takes longer than all else, so it is done only in the months that are compared.
             is_compared = (
                 SECOND_MONTH.start <= day < SECOND_MONTH.stop or day >= self._days + LAST_MONTH.start
@@ -85,7 +86,19 @@ class Year:
             held = (
                 _size_of([self._labeller, self._shards, self._posterior], self._store) if is_compared else 0
             )
-            yield Day(regret, seconds, held, *self._redis_bytes())
+            if is_compared and day % 7 == 0:
+                self._samples.append(counts.copy())
+            yield Day(regret, held, *self._redis_bytes())
+
+    def fit_seconds(self) -> Floats:
+        """CPU time to look for idle names and fit, in the second month and the last. The two are timed in turns,
+        since a machine's speed changes over the minutes of a run."""
+        experiment, seconds = self.stored.definition, np.empty((5, len(self._samples)))
+        for turn, index in np.ndindex(seconds.shape):
+            counts, started = self._samples[index], time.thread_time()
+            fit(experiment, of_arms(retire_idle(experiment, counts)[0]), counts.folded_at)
+            seconds[turn, index] = time.thread_time() - started
+        return seconds.min(0).reshape(2, -1).mean(1)
 
     def wrong_totals(self) -> int:
         """How many daily totals by ad, as `report --by day` gives them, differ from what was drawn."""
@@ -145,19 +158,18 @@ class Year:
         labels, cell = np.unique(labels, return_inverse=True)
         return [Label.decode(self._labeller.encoded[label]).cell for label in labels], cell
 
-    def _consume(self, now: int) -> float:
+    def _consume(self, now: int) -> Counts:
         def counts_of(generation: str) -> Counts:
             return self._shards.counts_of(generation, self.stored.definition, now)
 
         self._shards.follow({})
-        started = time.thread_time()
-        self._posterior = fit(self.stored.definition, of_arms(counts_of(self.stored.generation)), now)
-        seconds = time.thread_time() - started
+        counts = counts_of(self.stored.generation)
+        self._posterior = fit(self.stored.definition, of_arms(counts), now)
         write_posteriors(self._store, {self.stored.generation: self._posterior})
         self._shards.checkpoint_one(counts_of)
         with self._store.client() as client:
             client.hset(self._store.key("watermarks"), 0, now)
-        return seconds
+        return counts
 
     def _redis_bytes(self) -> tuple[int, int]:
         with self._store.client() as client:
@@ -186,24 +198,25 @@ def run(quick: bool = False) -> list[Row]:
         report = read_report(deployment.store, "ads")
         seconds, retired = time.thread_time() - started, sum(arm.state == "retired" for arm in report.arms)
         wrong = year.wrong_totals()
+    months = SECOND_MONTH, LAST_MONTH
     compared = [
-        ("Regret", 100 * days.regret, "%", np.mean),
-        ("Retire and fit, median CPU time", 1000 * days.fit_seconds, "ms", np.median),
-        ("Consumer's labels, counts and posterior, at most", days.consumer_bytes / 1e6, "MB", np.max),
-        ("Redis without retired totals, at most", days.live_redis_bytes / 1e6, "MB", np.max),
+        ("Regret", "%", [100 * days.regret[month].mean() for month in months]),
+        ("Fit, CPU time", "ms", 1000 * year.fit_seconds()),
+        (
+            "Consumer's labels, counts and posterior, at most",
+            "MB",
+            [days.consumer_bytes[month].max() / 1e6 for month in months],
+        ),
+        (
+            "Redis without retired totals, at most",
+            "MB",
+            [days.live_redis_bytes[month].max() / 1e6 for month in months],
+        ),
     ]
     return [
         *(
-            Row(
-                f"{work}: last month",
-                of(by_day[LAST_MONTH]),
-                unit,
-                "second month",
-                of(by_day[SECOND_MONTH]),
-                0.9,
-                True,
-            )
-            for work, by_day, unit, of in compared
+            Row(f"{work}: last month", last, unit, "second month", second, 0.9, lower_is_better=True)
+            for work, unit, (second, last) in compared
         ),
         Row(f"Redis for the totals of {retired:,} retired ads", days.retired_redis_bytes[-1] / 1e6, "MB"),
         Row(f"A report of all {len(report.arms):,} ads, CPU time", seconds, "s"),
