@@ -43,6 +43,8 @@ class Scenario(NamedTuple):
     # "replaced": every 17 hours a new arm replaces the oldest. "part-time": the last arm runs 16 hours a day.
     comings: str = ""
     rate: float = 0.02
+    # How many arms have the lift. With more than one, any winner is wrong.
+    leaders: int = 1
 
 
 SCENARIOS = {
@@ -56,6 +58,7 @@ SCENARIOS = {
     "2 identical arms at 30%, one part-time, daily swings": Scenario(
         2, 0.01, swing=0.6, comings="part-time", rate=0.3
     ),
+    "10 arms, three equally 50% better, floor 0.2": Scenario(10, 0.2, lift=0.5, leaders=3),
     "10 arms, 20% lift, floor 0.2": Scenario(10, 0.2, lift=0.2),
 }
 
@@ -76,7 +79,7 @@ def simulate(scenario: Scenario, runs: int, rng: np.random.Generator) -> np.ndar
     """Sums by run, column, arm and step."""
     live = live_by_step(scenario)
     rates = np.full(live.shape[1], scenario.rate)
-    rates[0] *= 1 + scenario.lift
+    rates[: scenario.leaders] *= 1 + scenario.lift
     phase = rng.uniform(0, 2 * np.pi, (runs, 1))
     seen, clicked = np.zeros((2, runs, len(rates)))
     sums = np.zeros((runs, len(COLUMNS), len(rates), STEPS), np.float32)
@@ -138,10 +141,11 @@ def first_winners(scenario: Scenario, runs: int, seed: int = 0) -> list[tuple[in
 def rows_of(name: str, runs: int) -> list[Row]:
     scenario = SCENARIOS[name]
     found = first_winners(scenario, runs)
-    wrong = sum(not scenario.lift or arm != "arm-0" for _, arm in found)
+    has_best = scenario.lift and scenario.leaders == 1
+    wrong = sum(not has_best or arm != "arm-0" for _, arm in found)
     unit = f"% of {runs} runs"
     rows = [Row(f"{name}: a wrong winner is named", 100 * wrong / runs, unit, target=5, lower_is_better=True)]
-    if scenario.lift:
+    if has_best:
         used = [impressions for impressions, arm in found if arm == "arm-0"]
         median = np.median(used + [np.inf] * (runs - len(used)))
         rows.append(Row(f"{name}: the best arm is named", 100 * len(used) / runs, unit, target=80))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from stream_bandit import limits
+from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Arm, Experiment
 from stream_bandit.experiments.fields import Definition
@@ -28,7 +29,10 @@ class IncompatibleChange(InvalidInput):
 
 def parse_experiment(fields: object) -> Experiment:
     """Raises InvalidInput, naming each wrong field."""
-    return _parse(Experiment, fields)
+    experiment = _parse(Experiment, fields)
+    for name in filter(experiment.arms_by_name.__contains__, STAND_INS):
+        raise InvalidInput(f"arms: the name {name} is reserved for arms that are counted together")
+    return experiment
 
 
 def parse_arm(fields: object) -> Arm:

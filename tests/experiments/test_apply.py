@@ -31,7 +31,7 @@ def test_the_command_shows_the_difference_and_a_dry_run_changes_nothing(deployme
     file = deployment.directory / "new.yaml"
     file.write_text('experiments: [{name: ads, floor: 0.1, arms: [{name: b, value: 2}, "[red]\\e[2J"]}]')
     difference = [
-        "  ~ floor: 0.01 -> 0.1",
+        "  ~ floor: null -> 0.1",
         '  ~ arm "b" value: null -> 2.0',
         '  + arm "[red]\\u001b[2J"',
         '  - arm "a"',

@@ -1,6 +1,7 @@
 import pytest
 
 from stream_bandit.errors import InvalidInput
+from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.experiments.files import read_experiments_file
 from stream_bandit.times import parse_time
 
@@ -139,3 +140,8 @@ def test_a_slip_in_the_yaml_is_named_with_its_line(read, lines, message):
 def test_every_wrong_experiment_is_reported(read):
     with pytest.raises(InvalidInput, match=r'(?s)\[0\] \("a"\).*\[1\].*"b" is listed 2 times'):
         read("experiments: [{name: a}, 7, {name: b, arms: [x]}, {name: b, arms: [y]}]")
+
+
+def test_a_stand_in_s_name_is_refused_for_an_arm():
+    with pytest.raises(InvalidInput, match=r"arms: the name \(other\) is reserved"):
+        parse_experiment({"name": "ads", "arms": ["a", "(other)"]})
