@@ -9,7 +9,13 @@ from vowpalwabbit import Workspace
 from benchmarks import harness
 from benchmarks.harness import Row
 from stream_bandit.arrays import Floats, Ints
-from stream_bandit.simulation.context_worlds import ARMS, CATEGORICAL, CONTEXT_SCENARIOS, NUMERIC
+from stream_bandit.simulation.context_worlds import (
+    ARMS,
+    CATEGORICAL,
+    CONTEXT_NETWORK_SCENARIOS,
+    CONTEXT_SCENARIOS,
+    NUMERIC,
+)
 from stream_bandit.simulation.request_runs import RequestLearner, play_requests
 from stream_bandit.simulation.request_world import Requests
 from stream_bandit.simulation.runs import summarise
@@ -21,6 +27,7 @@ BEST_SETTINGS = {
     "context-linear": "--bag 8 -l 0.2",
     "context-non-linear": "--bag 4 -l 0.05",
     "context-irrelevant": "--bag 4 -l 0.01",
+    "context-change": "--bag 4 -l 0.05 --power_t 0.25",
 }
 
 
@@ -67,7 +74,9 @@ class VowpalWabbit:
 
 def regret(scenario: str, policy: str, number: int, seed: int = 0) -> float:
     """`policy` is one of ours, or Vowpal Wabbit's flags. All meet the same worlds and visitors."""
-    world = CONTEXT_SCENARIOS[scenario](np.random.default_rng([seed, number, 0]))
+    world = (CONTEXT_SCENARIOS | CONTEXT_NETWORK_SCENARIOS)[scenario](
+        np.random.default_rng([seed, number, 0])
+    )
     own, visitors = np.random.default_rng([seed, number, 2]), np.random.default_rng([seed, number, 1])
     with tempfile.TemporaryDirectory() as directory:
         player = (
@@ -79,12 +88,12 @@ def regret(scenario: str, policy: str, number: int, seed: int = 0) -> float:
     return float(lost.sum() / possible.sum())
 
 
-def compare(scenario: str, policy: str, peer: str, peer_name: str, runs: int) -> Row:
+def compare(scenario: str, policy: str, peer: str, peer_name: str, runs: int, least: float = 1) -> Row:
     ours, theirs = (
         summarise([100 * regret(scenario, one, n) for n in range(runs)]) for one in (policy, peer)
     )
     errors = f"{runs} runs, standard errors {ours.standard_error:.2g} and {theirs.standard_error:.2g}"
-    target = None if scenario == "context-non-linear" else 1
+    target = None if scenario == "context-non-linear" else least
     return Row(
         f"Regret of {policy}, {scenario} ({errors})", ours.regret, "%", peer_name, theirs.regret, target, True
     )
@@ -98,6 +107,8 @@ def run(quick: bool = False) -> list[Row]:
             for name, flags in BEST_SETTINGS.items()
         ),
         compare("context-two-modes", "mixture", "default", "The linear model", runs),
+        compare("context-premium", "default", "placement", "With the placement named", runs, 1 / 2.2),
+        compare("context-untargeted", "default", "no-digest", "Without rivals", runs, 1 / 1.1),
     ]
 
 

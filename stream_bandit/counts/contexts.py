@@ -52,6 +52,8 @@ class _EncodedInLayout1(msgspec.Struct, array_like=True):
 
 
 _ARRAY_OF_SIX = 0x96
+# The end of layout 1's bucket of all impressions whose windows had closed, until a fold says when that was.
+_UNDATED = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +111,15 @@ class ContextCounts:
     def folded(self, now: int, edges: Sequence[int] = ()) -> "ContextCounts":
         """Size stays bounded, however many years, arms and categories go by."""
         counts, held = self, self.held.netted()
+        if self.products and self.products[0].end == _UNDATED:
+            settled = self.products[0]._replace(end=max(now - self.window, _UNDATED))
+            counts = replace(self, products=[settled, *self.products[1:]])
         if held.size:
             bounds = extremes.bounds_of(held, self.spread())
             kept = extremes.still_in_doubt(held, bounds, held.time > now - DAY)
-            counts = replace(self, held=held.take(kept))._plus_rows(bounds.clip(held.take(~kept)), now, edges)
+            counts = replace(counts, held=held.take(kept))._plus_rows(
+                bounds.clip(held.take(~kept)), now, edges
+            )
         is_open = counts.sample.time // self.window >= now // self.window - 1
         sample = Impressions.joined([counts.sample.take(~is_open).newest(), counts.sample.take(is_open)])
         return replace(counts, products=folded(counts.products, now, edges), sample=sample)._without_idle()
@@ -228,7 +235,7 @@ def _from_layout_1(blob: bytes) -> _Encoded:
     record the features' shape, which the next counts bring."""
     old = msgspec.msgpack.decode(blob, type=_EncodedInLayout1)
     width = -(-old.window // (8 * buckets.FINEST)) * buckets.FINEST
-    products = [(start, start + width, *sums) for start, sums in old.products.items()]
+    products = [(start, start + width if start else _UNDATED, *sums) for start, sums in old.products.items()]
     sample = NO_IMPRESSIONS.encode()
     if old.sample:
         *columns, shown, reward, values = old.sample

@@ -72,7 +72,9 @@ def _beyond_the_rest(keys: NDArray[np.uint64], numbers: Floats) -> Bools:
     count = np.count_nonzero(~np.isnan(ordered), 0)
     low, high = _inner_range(ordered, count, 3 + count // 100)
     reach = np.where(count < _FEWEST, -np.inf, high - low)
-    return np.asarray((np.abs(numbers - np.nan_to_num((low + high) / 2)) > reach).any(1))
+    middle, found = np.nan_to_num((low + high) / 2), np.zeros(len(keys), np.bool_)
+    found[np.flatnonzero((numbers < middle - reach) | (numbers > middle + reach)) // numbers.shape[1]] = True
+    return found
 
 
 def bounds_of(held: Impressions, summed: Spread) -> Bounds:

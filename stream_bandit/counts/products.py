@@ -12,9 +12,8 @@ from stream_bandit.counts.impressions import Impressions
 from stream_bandit.counts.terms import REWARD, Design
 from stream_bandit.times import MINUTE
 
-# Past this many sums, neighbouring buckets merge sooner than their age asks, down to _FEWEST_BUCKETS.
-MOST_ENTRIES = 2_000_000
-_FEWEST_BUCKETS = 8
+# By the number of buckets: the most sums that more buckets than that may hold. Past it, neighbours merge early.
+MOST_ENTRIES = {8: 2_000_000, 3: 10_000_000}
 _ROWS_AT_ONCE = 4_096
 _TERM_BITS = 16
 _TERM_MASK = (1 << _TERM_BITS) - 1
@@ -61,11 +60,13 @@ def products_of(rows: Impressions, design: Design, start: Ints) -> Iterator[Prod
     for begin, stop in pairwise(cuts):
         sums, own = np.zeros((size, size)), order[begin:stop]
         for at in range(0, len(own), _ROWS_AT_ONCE):
-            # A row's reward is signed already, so it is not weighed by `shown` as its other terms are.
-            terms = design.rows(chunk := own[at : at + _ROWS_AT_ONCE])
-            weighed = terms * rows.shown[chunk, None]
-            weighed[:, REWARD] = terms[:, REWARD]
+            terms = weighed = design.rows(chunk := own[at : at + _ROWS_AT_ONCE])
+            # A matrix times itself takes half the work, and most rows are new impressions.
+            if ((shown := rows.shown[chunk]) != 1).any():
+                weighed = terms * shown[:, None]
+                weighed[:, REWARD] = terms[:, REWARD]
             sums += weighed.T @ terms
+        # A row's reward is signed already, so its products are those in which `shown` had no part.
         sums[:, REWARD] = sums[REWARD]
         sums[REWARD, REWARD] = rows.reward_squared[own].sum()
         values = sums.take(places)
@@ -108,7 +109,7 @@ def folded(products: Sequence[Products], now: int, edges: Sequence[int]) -> list
         is_inside = merged and one.start < merged[-1].end and side(one) == side(merged[-1])
         merged.append(merged.pop().plus(one) if is_inside else one)
 
-    while len(merged) > _FEWEST_BUCKETS and sum(len(one.keys) for one in merged) > MOST_ENTRIES:
+    while _is_too_large(merged):
         newest = max(one.end for one in merged) + MINUTE
         age_ratios = {
             place: (newest - one.start) / (newest - other.end)
@@ -120,3 +121,8 @@ def folded(products: Sequence[Products], now: int, edges: Sequence[int]) -> list
         place = min(age_ratios, key=age_ratios.__getitem__)
         merged[place : place + 2] = [merged[place].plus(merged[place + 1])]
     return merged
+
+
+def _is_too_large(products: list[Products]) -> bool:
+    size = sum(len(one.keys) for one in products)
+    return any(len(products) > count and size > most for count, most in MOST_ENTRIES.items())

@@ -15,6 +15,7 @@ from stream_bandit.arrays import Floats, Ints
 INTERCEPT = 0
 REWARD = 1
 _CODE_BITS = 32
+_FIRST_ROWS = 256
 # The high bits of a term say what it is about: these two, or a feature's index.
 CONSTANT, POSITION = -2, -1
 # A numeric feature has two terms: its value, with 0 for missing, and whether it is missing.
@@ -48,22 +49,35 @@ class Design:
         numbers, codes = values[:, : shape.numeric], values[:, shape.numeric : sum(shape)]
         missing = np.isnan(numbers)
         self._numbers, self._rewards = np.where(missing, 0.0, numbers), rewards
-        # Every other term is 0 or 1. Each row lists those that are 1, filled up with the intercept.
+        # Every other term is 0 or 1. Each row lists those that are 1, with the intercept in place of a missing one.
         numeric, categorical = np.arange(shape.numeric), np.arange(shape.numeric, sum(shape))
         ones = np.hstack(
             [
                 (term_of(numeric, MISSING) * missing)[:, missing.any(axis=0)],
-                term_of(categorical, np.nan_to_num(codes).astype(np.int64)) * ~np.isnan(codes),
+                np.fmax(codes + term_of(categorical, 0), INTERCEPT).astype(np.int64),
                 (term_of(POSITION, positions) * (positions > 0))[:, None],
             ]
         )
-        self.terms = np.union1d(np.append([INTERCEPT, REWARD], term_of(numeric, VALUE)), ones)
+        self.terms, self._one_columns = _indexed(
+            np.append([INTERCEPT, REWARD], term_of(numeric, VALUE)), ones
+        )
         self._number_columns = self.terms.searchsorted(term_of(numeric, VALUE))
-        self._one_columns = self.terms.searchsorted(ones)
 
     def rows(self, indexes: Ints) -> Floats:
         rows = np.zeros((len(indexes), len(self.terms)))
-        np.put_along_axis(rows, self._one_columns[indexes], 1.0, axis=1)
+        places = self._one_columns.take(indexes, 0) + np.arange(len(indexes))[:, None] * len(self.terms)
+        rows.ravel()[places] = 1.0
         rows[:, INTERCEPT], rows[:, REWARD] = 1.0, self._rewards[indexes]
-        rows[:, self._number_columns] = self._numbers[indexes]
+        rows[:, self._number_columns] = self._numbers.take(indexes, 0)
         return rows
+
+
+def _indexed(always: Ints, ones: Ints) -> tuple[Ints, Ints]:
+    """All the terms in order, and the index of each of `ones`. The first rows have most terms, which saves a sort."""
+    terms = np.union1d(always, ones[:_FIRST_ROWS])
+    places = terms.searchsorted(ones)
+    if (lacking := terms.take(places, mode="clip") != ones).any():
+        known, terms = terms, np.union1d(terms, ones[lacking])
+        places = terms.searchsorted(known).take(places, mode="clip")
+        places[lacking] = terms.searchsorted(ones[lacking])
+    return terms, places

@@ -48,6 +48,15 @@ def test_a_change_of_taste_is_followed_long_before_it_outweighs_the_past(fields)
     assert_suits("b", definition, [before, period(definition, -6 * HOUR, 0, 3000, "b")])
 
 
+def test_a_slow_turn_of_taste_is_followed():
+    definition, rng, count = experiment(), np.random.default_rng(0), 30_000
+    contexts, arms, past = visitors(rng, count), rng.choice(["a", "b"], count), rng.random(count)
+    sides = np.where((arms == "a") == [one["device"] == "phone" for one in contexts], 1, -1)
+    rewards = rng.random(count) < 0.3 + 0.25 * sides * (past - 0.35)
+    events = events_of(definition, arms, contexts, rewards, T - past * 20 * DAY)
+    assert_suits("b", definition, [counts_of(definition, events)])
+
+
 def test_a_bad_hour_is_got_over():
     definition = experiment()
     spans = (-9 * HOUR, -4 * HOUR, 5000, "a"), (-4 * HOUR, -3 * HOUR, 30_000, "b"), (-3 * HOUR, 0, 3000, "a")
@@ -117,7 +126,7 @@ def test_years_of_sums_stay_small_and_exact(monkeypatch):
         clicks += part.total("clicks").sum()
     assert max(sizes) < 40
 
-    monkeypatch.setattr(products, "MOST_ENTRIES", 300)
+    monkeypatch.setattr(products, "MOST_ENTRIES", {8: 300})
     counts.fold(counts.folded_at)
     contexts = counts.contexts.tamed(counts.folded_at, ())
     assert sum(len(one.keys) for one in contexts.products) <= 300 or len(contexts.products) == 8
