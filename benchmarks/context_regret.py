@@ -27,7 +27,7 @@ BEST_SETTINGS = {
     "context-linear": "--bag 8 -l 0.2",
     "context-non-linear": "--bag 4 -l 0.05",
     "context-irrelevant": "--bag 4 -l 0.01",
-    "context-change": "--bag 4 -l 0.05 --power_t 0.25",
+    "context-change": "--bag 4 -l 0.025 --power_t 0.25",
 }
 
 
