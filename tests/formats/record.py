@@ -9,8 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from stream_bandit import times
+from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
 from stream_bandit.kafka.writer import Writer
@@ -19,6 +21,9 @@ from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.ledger import Checkpoint, write_checkpoint
 from stream_bandit.store.replays import Replay, Unconfirmed
+from stream_bandit.store.retired import append_retired
+from stream_bandit.times import DAY
+from tests.decisions.given import digest_of
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.servers import local_servers
@@ -35,6 +40,15 @@ EXPERIMENTS = [
     },
 ]
 
+DECIDED = {
+    "propensity": 0.5,
+    "eligible_digest": digest_of("a", "b", {"a": 0.5, "b": 0.5}),
+    "placement": "top",
+    "value": 0.25,
+    "prediction": 0.125,
+}
+RETIRED = Counts.of([Cell("gone")], np.zeros(1, np.int64), np.array([DAY]), {"impressions": np.array([7.0])})
+
 REPLAY = Replay("log", {4096: "digest"}, 100, Unconfirmed(200, "impressions", "topic-id", 0, 100))
 
 
@@ -48,7 +62,7 @@ class Sample(msgspec.Struct):
 def send_events(deployment, numbers):
     """Every third impression is clicked, and one click of each call has no impression."""
     shown = [
-        {"impression_id": f"{name}{n}", "experiment": name, "arm": "a", "context": {"age": n}}
+        {"impression_id": f"{name}{n}", "experiment": name, "arm": "a", "context": {"age": n}} | DECIDED
         for name in ("banner", "offers")
         for n in numbers
     ]
@@ -119,6 +133,7 @@ def record(directory):
                 tables = dict(zip([one.generation for one in stored], counts, strict=True))
                 write_checkpoint(deployment.store, 0, 1, "0-0", Checkpoint(last, tables))
 
+        append_retired(deployment.store, stored[0].generation, RETIRED)
         topic = deployment.settings.topic
         allocations = {
             msgspec.json.decode(one)["experiment"]: one for one in read_topic(deployment, topic.allocations)

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from stream_bandit.counts import columns
+from stream_bandit.counts.pairs import CLICKS
 from stream_bandit.decisions.allocation import snapshot_in
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import StoredExperiment
@@ -14,9 +15,10 @@ from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
 from stream_bandit.operations.replay_records import read_records
 from stream_bandit.operations.transfer import import_experiments
+from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.installation import read_installation
-from stream_bandit.store.joins import load_join
+from stream_bandit.store.installation import LAYOUT, read_installation
+from stream_bandit.store.joins import load_join, upgrade_layout
 from stream_bandit.store.posteriors import read_posterior
 from tests.formats.record import Sample
 from tests.support import traffic
@@ -44,7 +46,15 @@ def restored(deployment, sample):
     return deployment
 
 
-def assert_counts(deployment):
+def assert_counts(deployment, directory):
+    [(counts, retired)] = read_with_retired(
+        deployment.store, [read_experiment(deployment.store, "banner")], "daily"
+    )
+    if directory.name != "version-1":
+        assert counts.pairs.sums[:, CLICKS].sum() == 10 and counts.total(columns.EARNED).sum() == 2.5
+        assert counts.total(columns.PREDICTIONS[-1]).sum() == 30 * 0.125
+        assert retired.total_by_arm(columns.IMPRESSIONS) == {"gone": 7}
+    assert read_experiment(deployment.store, "banner").definition.floor is None
     assert traffic.counted(deployment, columns.IMPRESSIONS) == {("banner", "a"): 30, ("offers", "a"): 30}
     assert traffic.counted(deployment, columns.REWARD) == {("banner", "a"): 10, ("offers", "a"): 25}
     assert traffic.sums_of_ages(deployment) == {"impressions": 435, "clicks": 2.5 * 135}
@@ -55,11 +65,18 @@ def assert_posterior(stored, posterior):
     assert posterior.estimates(stored.definition, ["a", "b"], "").mean == pytest.approx([11 / 32, 1 / 2])
 
 
-def test_redis(restored):
-    assert_counts(restored)
+def test_redis(restored, directory):
+    assert_counts(restored, directory)
     banner, offers = (read_experiment(restored.store, name) for name in ("banner", "offers"))
     assert_posterior(banner, read_posterior(restored.store, banner.generation))
     assert read_posterior(restored.store, offers.generation).weights.scaling.centre == pytest.approx([14.5])
+
+
+def test_a_consumer_marks_the_layout_as_its_own_and_changes_nothing_else(restored, directory):
+    before = read_installation(restored.store)
+    assert upgrade_layout(restored.store) == msgspec.structs.replace(before, layout=LAYOUT)
+    assert_counts(restored, directory)
+    assert load_join(restored.store, 0).state.tallies == TALLIES
 
 
 def test_shuffle_batches_restore_the_stored_join_and_give_its_tallies_afresh(restored, sample):
@@ -85,7 +102,7 @@ def test_allocations(sample):
 def test_export_file(deployment, directory):
     deployment.init(partitions=1)
     import_experiments(deployment.settings, directory / "export.json")
-    assert_counts(deployment)
+    assert_counts(deployment, directory)
 
 
 def test_replay_record(deployment, directory):
