@@ -160,11 +160,12 @@ def write_installation(
 ) -> bool:
     """Also restarts some joins from these states, with no rows held. False if `previous` is not what is stored."""
     keys = [*_keys(store), *(store.key("roster", partition) for partition in restarted)]
-    arguments: list[object] = [
-        msgspec.json.encode(previous) if previous else b"",
-        msgspec.json.encode(installation),
-        new_version(),
-    ]
+    with store.client() as client:
+        stored = client.get(keys[0])
+    # Compared by value, since an earlier release may have stored fewer fields.
+    if previous != (stored and msgspec.json.decode(stored, type=Installation)):
+        return False
+    arguments: list[object] = [stored or b"", msgspec.json.encode(installation), new_version()]
     for partition, state in restarted.items():
         arguments += [partition, msgspec.msgpack.encode(state)]
     written = store.run(_INSTALL, keys, arguments)
