@@ -214,7 +214,9 @@ class _Study:
         was_shown = self.exposure_table > 0
         begun = np.logical_or.accumulate(was_shown, 1)
         running = begun & np.logical_or.accumulate(was_shown[:, ::-1], 1)[:, ::-1]
-        fair = begun @ (self.exposure_table.sum(0) / np.maximum(running.sum(0), 1))
+        # In a crowd, an even share is too little to show which arm is best, so each is owed up to eight times that.
+        sharers = np.maximum(running.sum(0).clip(1, 12), running.sum(0) / 8)
+        fair = begun @ (self.exposure_table.sum(0) / sharers)
         prior = self.rate.exposure_of(*np.array(self.prior)) * portions + 1e-9
         self.factors.trailing = ((fair[arm] * portions + prior) / (own + prior)).astype("<f4").tobytes()
 
