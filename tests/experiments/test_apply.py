@@ -140,7 +140,7 @@ def test_a_reset_leaves_nothing_of_the_old_counts_and_all_of_the_others(deployme
     counts = dict(zip((one.generation for one in stored), read_counts(store, stored), strict=True))
     assert write_checkpoint(store, 0, 1, "0-0", Checkpoint(last, counts))
     assert {"counts:0", "posteriors", "replays:G"} < mentions(store, segmented)
-    assert "names:G:feature-0" in mentions(store, personal)
+    assert {"counts:0", "posteriors"} < mentions(store, personal)
     archive_experiment(store, "archived")
     kept = mentions(store, archived)
 

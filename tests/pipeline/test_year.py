@@ -15,7 +15,9 @@ def test_the_last_month_is_as_good_as_the_second(deployment, monkeypatch):
 
     # The first day's traffic is split evenly.
     assert days.regret[LAST_MONTH].mean() < min(1.2 * days.regret[SECOND_MONTH].mean(), days.regret[0] / 4)
-    for size in (days.consumer_bytes, days.live_redis_bytes):
-        assert size[LAST_MONTH].max() < 1.1 * size[SECOND_MONTH].max()
+    assert days.consumer_bytes[LAST_MONTH].max() < 1.1 * days.consumer_bytes[SECOND_MONTH].max()
+    # Redis rises until each checkpoint, and a month need not hold a whole rise, so the low points are compared.
+    last, second = days.live_redis_bytes[LAST_MONTH], days.live_redis_bytes[SECOND_MONTH]
+    assert last.min() < 1.1 * second.min() and last.max() < 3 * second.min()
     assert 0 < days.retired_redis_bytes[-1] < 12 * np.count_nonzero(year.impressions)
     assert year.wrong_totals() == 0
