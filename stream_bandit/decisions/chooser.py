@@ -38,7 +38,7 @@ UNSEEN_SEGMENT = "unseen"
 _CHECK_EVERY = 10
 _STALE_AT_MOST = SECOND
 _IDLE_AFTER = 10 * SECOND
-_USES_PER_ROW = 16
+_USES_PER_ROW = 64
 _RECORD_BYTES, _read_record = kernel.RECORD.size, kernel.RECORD.unpack_from
 
 

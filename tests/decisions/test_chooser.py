@@ -195,7 +195,7 @@ def test_tables_shrink_as_the_budget_runs_out_and_grow_back():
 
 def test_every_arm_of_a_wide_experiment_gets_its_turn():
     chooser = chooser_for(arms=list(range(1000)), floor=0)
-    assert len({arm for tick in range(120) for arm in served(chooser, NOW + 300 * tick, 1100)}) > 990
+    assert len({arm for tick in range(120) for arm in served(chooser, NOW + 300 * tick, 4200)}) > 990
 
 
 def test_a_catalog_keeps_a_posterior_that_redis_has_lost_but_not_across_a_reset():
