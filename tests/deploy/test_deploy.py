@@ -108,8 +108,9 @@ def test_keda_watches_the_groups_that_consumers_commit_to(deployment):
     admin = make_admin(deployment.settings)
 
     def has_committed(group):
-        offsets = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
-        return any(each.offset > 0 for each in offsets.topic_partitions)
+        asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group]
+        # A broker that has just started may still be loading its groups.
+        return not asked.exception() and any(each.offset > 0 for each in asked.result().topic_partitions)
 
     wait_until(lambda: all(map(has_committed, watched)))
 

@@ -61,7 +61,8 @@ SLATES = targeted(
     ids=["clicks", "revenue", "count", "half-life", "segments", "slates", "bids"],
 )
 def test_worse_ads_that_run_only_on_a_good_placement_do_not_take_it(world, fields):
-    assert played(world, **fields)[1] < 0.1 and played(world, "no-digest", 10, **fields)[1] > 0.18
+    assert played(world, steps=40, **fields)[1] < 0.1
+    assert played(world, "no-digest", 10, **fields)[1] > 0.18
 
 
 def test_a_named_placement_gives_each_decision_its_rate():
