@@ -10,10 +10,10 @@ from stream_bandit import times
 from stream_bandit.analysis.beliefs import chances_of_best
 from stream_bandit.analysis.propensities import propensity_warning
 from stream_bandit.analysis.report import arm_states
-from stream_bandit.analysis.rounds import rounds_of
+from stream_bandit.analysis.rounds import Rounds, rounds_of
 from stream_bandit.analysis.verdict import judge
 from stream_bandit.counts import columns
-from stream_bandit.counts.table import Counts
+from stream_bandit.counts.table import Counts, unpack_keys
 from stream_bandit.dashboard.history import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
@@ -29,6 +29,8 @@ PAGE = 24
 _SPARK_POINTS = 30
 # So many impressions without one click point to the click stream, not to the arms.
 _SUSPICIOUS = 5000
+# Where clicks are rare it takes more: enough to have brought this many.
+_MISSING_CLICKS = 20
 
 Health = Literal["healthy", "archived", "no_live_arms", "waiting", "quiet", "no_clicks", "crowded", "misfit"]
 
@@ -92,9 +94,9 @@ def summary_of(
         "no_live_arms": not live and not experiment.auto_arms,
         "waiting": not impressions,
         "quiet": not traffic.any(),
-        "no_clicks": not clicks and rounds.impressions @ rounds.closed[rounds.round] >= _SUSPICIOUS,
+        "no_clicks": _have_clicks_stopped(counts, rounds),
         "crowded": is_crowded,
-        "misfit": propensity_warning(rounds),
+        "misfit": propensity_warning(rounds_of(experiment, _since(counts, now - HOUR))),
         "healthy": True,
     }
     return Summary(
@@ -108,4 +110,21 @@ def summary_of(
         p_best=p_best,
         winner=judge(experiment, counts, rounds, live).winner,
         health=next(health for health, found in findings.items() if found),
+    )
+
+
+def _have_clicks_stopped(counts: Counts, rounds: Rounds) -> bool:
+    """Judged by the impressions since the last one that was clicked, once their windows have closed."""
+    clicks = counts.column(columns.CLICKS)
+    is_since = rounds.start > clicks.start[clicks.value > 0].max(initial=-1)
+    shown = rounds.by_round(rounds.impressions)
+    unclicked = shown @ (is_since & rounds.closed)
+    per_click = shown @ ~is_since / max(clicks.value.sum(), 1)
+    return bool(unclicked >= max(_SUSPICIOUS, _MISSING_CLICKS * per_click))
+
+
+def _since(counts: Counts, moment: int) -> Counts:
+    is_since = unpack_keys(counts.keys)[2] >= moment
+    return Counts(
+        counts.cells, counts.columns, counts.keys[is_since], counts.values[is_since], counts.folded_at
     )

@@ -29,15 +29,13 @@ class Pipeline:
         self._settings = settings
         self._status = StatusReader(settings)
         self._letters: list[Letter] = []
-        self._letter_tally = self._letters_read_at = 0
+        self._letter_tally: int | None = None
+        self._letters_read_at = 0
 
     def page(self) -> PipelinePage:
         status, now = self._status.read(), times.now()
-        # Reading letters opens a Kafka consumer, so it is done seldom, and sooner when there are new ones.
         tally = status.events["dead_letters"]
-        if not tally:
-            self._letters = []
-        elif now - self._letters_read_at > (MINUTE if tally == self._letter_tally else 5 * SECOND):
+        if self._are_letters_stale(tally, now - self._letters_read_at):
             self._letters = [
                 Letter(
                     letter.arrival,
@@ -49,3 +47,9 @@ class Pipeline:
             ]
             self._letter_tally, self._letters_read_at = tally, now
         return PipelinePage(now, status, self._letters)
+
+    def _are_letters_stale(self, tally: int, age: int) -> bool:
+        """Reading them opens a Kafka consumer, so it waits for as long as what is shown stays true."""
+        if self._letter_tally is None or not self._letters or tally < self._letter_tally:
+            return tally != self._letter_tally
+        return age > (MINUTE if tally == self._letter_tally else 5 * SECOND)

@@ -1,12 +1,14 @@
 """Reads the dead-letter topic."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 
 import msgspec
 
-from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import scan
 from stream_bandit.settings import Settings
@@ -14,6 +16,10 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.notes import Origin, read_retried
 from stream_bandit.times import format_time
+
+_FAR = 10_000
+
+_Offsets = dict[Partition, int]
 
 
 class Group(msgspec.Struct):
@@ -26,29 +32,31 @@ class Group(msgspec.Struct):
     example: str
 
 
-def read_letters(settings: Settings, cluster: Cluster, newest: int | None = None) -> Iterator[DeadLetter]:
-    """Each letter once, oldest first; with `newest`, only that many records of each partition."""
-    partitions = partitions_of(cluster.topics([settings.topic.dead_letters]))
-    starts, stops = cluster.beginnings(partitions), cluster.ends(partitions)
-    if newest is not None:
-        starts = {at: max(start, stops[at] - newest) for at, start in starts.items()}
-    seen: set[Origin] = set()
-    for record in scan(settings, starts, stops):
-        if (letter := DeadLetter.from_record(record)) and letter.origin not in seen:
-            seen.add(letter.origin)
-            yield letter
+def read_letters(settings: Settings, cluster: Cluster) -> Iterator[DeadLetter]:
+    """Each letter once, oldest first."""
+    return _letters_between(settings, *_extent(settings, cluster), set())
 
 
 def recent_dead_letters(settings: Settings, limit: int) -> list[DeadLetter]:
-    """Newest first."""
-    return sorted(_outstanding(settings, limit), key=lambda letter: letter.arrival, reverse=True)[:limit]
+    """Of those not recovered, newest first. It reads back until it has enough, or has some and has gone far."""
+    cluster, passed_over = _cluster_and_retried(settings)
+    beginnings, stops = _extent(settings, cluster)
+    found: list[DeadLetter] = []
+    step = limit
+    while stops != beginnings and len(found) < (limit if step < _FAR else 1):
+        starts = {at: max(beginnings[at], stop - step) for at, stop in stops.items()}
+        letters = chain(found, _letters_between(settings, starts, stops, passed_over))
+        found = heapq.nlargest(limit, letters, key=lambda letter: (letter.arrival, letter.offset))
+        stops, step = starts, 10 * step
+    return found
 
 
 def group_dead_letters(settings: Settings) -> list[Group]:
     """Largest first."""
     arrivals: dict[tuple[str, str], list[int]] = defaultdict(list)
     latest: dict[tuple[str, str], DeadLetter] = {}
-    for letter in _outstanding(settings, None):
+    cluster, retried = _cluster_and_retried(settings)
+    for letter in _letters_between(settings, *_extent(settings, cluster), retried):
         arrivals[letter.reason, letter.topic].append(letter.arrival)
         latest[letter.reason, letter.topic] = letter
     groups = [
@@ -65,8 +73,21 @@ def group_dead_letters(settings: Settings) -> list[Group]:
     return sorted(groups, key=lambda group: -group.count)
 
 
-def _outstanding(settings: Settings, newest: int | None) -> Iterator[DeadLetter]:
+def _cluster_and_retried(settings: Settings) -> tuple[Cluster, set[Origin]]:
     with closing(Store(settings)) as store:
-        embedded, retried = read_installation(store).embedded, read_retried(store)
-    letters = read_letters(settings, Cluster(settings, embedded), newest)
-    return (letter for letter in letters if letter.origin not in retried)
+        return Cluster(settings, read_installation(store).embedded), read_retried(store)
+
+
+def _extent(settings: Settings, cluster: Cluster) -> tuple[_Offsets, _Offsets]:
+    partitions = partitions_of(cluster.topics([settings.topic.dead_letters]))
+    return cluster.beginnings(partitions), cluster.ends(partitions)
+
+
+def _letters_between(
+    settings: Settings, starts: _Offsets, stops: _Offsets, passed_over: set[Origin]
+) -> Iterator[DeadLetter]:
+    """Adds each to `passed_over`, since a letter may have been written twice."""
+    for record in scan(settings, starts, stops):
+        if (letter := DeadLetter.from_record(record)) and letter.origin not in passed_over:
+            passed_over.add(letter.origin)
+            yield letter

@@ -1,4 +1,4 @@
-"""`status`: lag, tallies, consumers, and what is wrong."""
+"""`status`: lag, tallies, consumers, and what is wrong now. No problem may rest on a lifetime tally."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,8 +7,7 @@ import msgspec
 from stream_bandit import times
 from stream_bandit.consumer.sources import Coverage, DataLost, check_topics, coverage_of, describe_missing
 from stream_bandit.errors import BanditError, Unavailable
-from stream_bandit.join.rules import Tally
-from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
+from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.crowding import read_crowded
@@ -16,7 +15,8 @@ from stream_bandit.store.experiments import read_experiments
 from stream_bandit.store.installation import check_server, read_installation
 from stream_bandit.store.joins import read_states
 from stream_bandit.store.notes import read_expected
-from stream_bandit.store.presence import Presence, read_consumers
+from stream_bandit.store.presence import Presence, read_consumers, server_time
+from stream_bandit.store.samples import Sample, read_samples
 from stream_bandit.times import MINUTE, SECOND
 
 _BEHIND = MINUTE
@@ -54,7 +54,9 @@ class StatusReader:
         settings = self._settings
         installation = read_installation(self._store)
         cluster = self._cluster = self._cluster or Cluster(settings, installation.embedded)
-        topics = cluster.topics([*settings.source_topics, settings.topic.shuffle])
+        topics = cluster.topics(
+            [*settings.source_topics, settings.topic.shuffle, settings.topic.dead_letters]
+        )
         problems = [
             *_refusal(lambda: check_server(self._store)),
             *_refusal(
@@ -78,12 +80,13 @@ class StatusReader:
         sources = [
             SourceStatus(*at, max(ends[at] - one.offset, 0), one.progress) for at, one in covered.items()
         ]
+        latest = Sample.of(states, server_time(self._store))
         status = Status(
             lag=sum(source.lag for source in sources) + unjoined,
-            events={tally.name: sum(state.tallies[tally] for state in states) for tally in Tally},
+            events=latest.events,
             consumers=read_consumers(self._store),
             sources=sources,
-            progress=min(state.position.watermark for state in states),
+            progress=latest.progress,
             problems=problems,
         )
         problems += (
@@ -91,9 +94,11 @@ class StatusReader:
             for at, one in covered.items()
             if one.offset < beginnings[at]
         )
-        now = times.now()
+        now, samples = times.now(), [*read_samples(self._store, latest.time), latest]
         problems += [
-            *problems_in(status, now),
+            *lag_problems(status, samples, now),
+            *click_problems(samples),
+            *self._dead_letters(cluster, topics, samples),
             *self._silent_clicks(cluster, ends, now),
             *self._crowding(now),
         ]
@@ -108,6 +113,22 @@ class StatusReader:
         for name, stored in read_experiments(self._store, names).items():
             for quota in crowded.get(stored.generation, ()):
                 yield f"experiment {name!r}: {quota.warning}"
+
+    def _dead_letters(
+        self, cluster: Cluster, topics: dict[str, Topic], samples: list[Sample]
+    ) -> Iterator[str]:
+        # A retry lowers the tally, so the rise is from its lowest point.
+        tallies, name = (
+            [sample.events["dead_letters"] for sample in samples],
+            self._settings.topic.dead_letters,
+        )
+        if not (new := tallies[-1] - min(tallies)) or name not in topics:
+            return
+        partitions = partitions_of({name: topics[name]})
+        kept = sum(cluster.ends(partitions).values()) - sum(cluster.beginnings(partitions).values())
+        if count := min(new, kept):
+            messages = "1 message" if count == 1 else f"{count:,} messages"
+            yield f"{messages} could not be used in the last hour: see `stream-bandit dead-letters list`"
 
     def _silent_clicks(self, cluster: Cluster, ends: dict[Partition, int], now: int) -> Iterator[str]:
         if cluster.embedded:
@@ -135,36 +156,43 @@ def _refusal(check: Callable[[], object]) -> Iterator[str]:
         yield str(error)
 
 
-def problems_in(status: Status, now: int) -> list[str]:
-    return [*_lag_problems(status, now), *_tally_problems(status.events)]
-
-
-def _lag_problems(status: Status, now: int) -> Iterator[str]:
+def lag_problems(status: Status, samples: list[Sample], now: int) -> Iterator[str]:
+    """The last of `samples` is the present."""
     if not status.consumers:
         yield "no consumer is running: start `stream-bandit consume`"
         return
     behind = [source for source in status.sources if source.lag and 0 < source.progress < now - _BEHIND]
     if not behind:
         return
-    slowest = min(behind, key=lambda source: source.progress)
-    age = f"{(now - slowest.progress) // SECOND:,} s"
-    if len(behind) > sum(source.progress > 0 for source in status.sources) // 4:
-        yield f"counts are {age} and {status.lag:,} messages behind: if that does not shrink, run more consumers"
-    else:
+    slowest, latest = min(behind, key=lambda source: source.progress), samples[-1]
+    at, age = Partition(slowest.topic, slowest.partition), f"{(now - slowest.progress) // SECOND:,} s"
+    all_behind = f"counts are {age} and {status.lag:,} messages behind"
+    if any(one.seen_at - one.steady_since < _BEHIND for one in status.consumers):
+        yield f"{all_behind}, while consumers take up their partitions: if that lasts, see if they keep restarting"
+    elif any(0 < one.progress == latest.progress and one.time <= latest.time - _BEHIND for one in samples):
         yield (
-            f"{Partition(slowest.topic, slowest.partition)} is stuck {age} behind, with {slowest.lag:,} messages: "
-            "look for a transaction left open, a partition without a leader, or one hot partition"
+            f"{at} is stuck {age} behind, with {slowest.lag:,} messages: "
+            "look for a transaction left open, or a partition without a leader"
         )
+    elif len(behind) > sum(source.progress > 0 for source in status.sources) // 4:
+        yield f"{all_behind}: if that does not shrink, run more consumers"
+    else:
+        yield f"{at} is {age} behind, with {slowest.lag:,} messages: if that does not shrink, look for a hot partition"
 
 
-def _tally_problems(events: dict[str, int]) -> Iterator[str]:
-    settled = events["clicks"] + events["late_clicks"] + events["unmatched_clicks"]
-    advice = {
-        "unmatched_clicks": "of clicks found no impression: check that both carry the same impression_id",
-        "late_clicks": "of clicks came after the window: check the window, and the producers' clocks",
-    }
-    for tally, text in advice.items():
-        if settled >= _ENOUGH and events[tally] > _HIGH_SHARE * settled:
-            yield f"{events[tally] / settled:.0%} {text}"
-    if events["dead_letters"]:
-        yield f"{events['dead_letters']:,} messages could not be used: see `stream-bandit dead-letters list`"
+def click_problems(samples: list[Sample]) -> Iterator[str]:
+    rise = {name: count - samples[0].events.get(name, 0) for name, count in samples[-1].events.items()}
+    orphans = rise["waiting_clicks"] + rise["unmatched_clicks"]
+    clicks = rise["clicks"] + rise["late_clicks"] + max(orphans, 0)
+    # Clicks are given up on in steps, long after they came, and a waiting one may yet be matched. So either count
+    # alone can be high while all is well.
+    unmatched = min(orphans, rise["unmatched_clicks"])
+    for count, advice in (
+        (unmatched, "found no impression in the last hour: check that both carry the same impression_id"),
+        (
+            rise["late_clicks"],
+            "came after the window in the last hour: check the window, and the producers' clocks",
+        ),
+    ):
+        if clicks >= _ENOUGH and count > _HIGH_SHARE * clicks:
+            yield f"{count / clicks:.0%} of clicks {advice}"

@@ -135,3 +135,19 @@ def test_the_dashboard_drops_letters_once_all_are_retried(running):
     retry_dead_letters(running.settings)
     running.drain()
     assert pipeline.page().dead_letters == []
+
+
+def test_the_dashboard_finds_letters_that_are_behind_many_retried_ones(running):
+    pipeline = Pipeline(running.settings)
+    assert pipeline.page().dead_letters == []
+    running.send("impressions", [b"{oops"])
+    running.drain()
+    assert [letter.reason for letter in pipeline.page().dead_letters] == ["not JSON"]
+    running.send("impressions", shown(500))
+    running.drain()
+    assert len(recent_dead_letters(running.settings, 20)) == 20
+
+    traffic.apply(running, [{"name": "new", "arms": ["a"]}])
+    retry_dead_letters(running.settings)
+    running.drain()
+    assert [letter.reason for letter in Pipeline(running.settings).page().dead_letters] == ["not JSON"]

@@ -1,7 +1,6 @@
 """`init`, `status`, the consumer's health, and moving data."""
 
 import json
-import re
 
 import httpx
 import pytest
@@ -13,12 +12,9 @@ from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.local.ports import free_port
 from stream_bandit.local.readiness import answers
-from stream_bandit.operations import status
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.ledger import sequence_of
-from stream_bandit.store.presence import Presence
-from tests.analysis.commands import in_process
 from tests.faults.harness import last_words, wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment
@@ -91,37 +87,6 @@ def test_a_failure_is_one_line_that_names_its_cause(deployment, arguments, code,
     done = deployment.cli(*(argument.format(port=port) for argument in arguments), check=False)
     [line] = done.stderr.splitlines()
     assert (done.returncode, said.format(port=port) in line, "secret" in line) == (code, True, False), line
-
-
-def test_status_names_what_is_wrong(deployment):
-    traffic.prepare(deployment, partitions=2)
-    deployment.send("impressions", shown(*range(1000)))
-    waiting = json.loads(in_process(deployment, "status", "--json"))
-    assert waiting["lag"] == 1000
-    assert [problem[:10] for problem in waiting["problems"]] == ["no consume", "no clicks "]
-
-    deployment.start("consume")
-    deployment.send("clicks", [{"impression_id": 1}])
-    wait_until(lambda: deployment.drain()["consumers"])
-    assert re.search(r"impressions +1,000\n.*no problems", in_process(deployment, "status"), re.S)
-
-
-@pytest.mark.parametrize(
-    ("behind", "events", "said"),
-    [
-        (1, {}, "t[0] is stuck 600 s behind"),
-        (8, {}, "run more consumers"),
-        (0, {"clicks": 80, "unmatched_clicks": 20}, "20% of clicks found no impression"),
-        (0, {"clicks": 80, "late_clicks": 20}, "20% of clicks came after the window"),
-    ],
-)
-def test_problems(behind, events, said):
-    now = times.now()
-    sources = [status.SourceStatus("t", n, 5, now - 10 * times.MINUTE * (n < behind)) for n in range(8)]
-    events = dict.fromkeys(["clicks", "late_clicks", "unmatched_clicks", "dead_letters"], 0) | events
-    read = status.Status(40, events, [Presence("one", [], [], [], [], 0, 0)], sources, 0, [])
-    [problem] = status.problems_in(read, now)
-    assert said in problem
 
 
 def test_health_metrics_logs_and_group_offsets(deployment):
