@@ -61,7 +61,7 @@ class Year:
         deployment.init(partitions=1)
         self.stored = deployment.apply([{"name": "ads", "arms": "auto"}])[0].after
         self._store, self._days, self._rng = deployment.store, days, np.random.default_rng(seed)
-        self._labeller = Labeller(deployment.settings, watch_experiments(self._store), {})
+        self._labeller = Labeller(deployment.settings, watch_experiments(self._store))
         self._labeller.refresh()
         self._shards = Shards(self._store, 1)
         self._shards.own([0])

@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
-from stream_bandit import times
 from stream_bandit.decisions.allocation import build_allocation
-from stream_bandit.errors import Unavailable
+from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.kafka.allocations import make_allocations_producer
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
 from stream_bandit.store.allocations import write_allocation
 from stream_bandit.store.connection import Store
+from stream_bandit.store.failures import FailureLog
 from stream_bandit.times import MINUTE, SECOND
 
 _AFTER_A_FIT = SECOND
@@ -27,6 +27,7 @@ _WHEN_UNCHANGED = 5 * MINUTE
 _CHECK_EVERY = 50
 _TICK_SECONDS = 0.02
 _REST_PER_UNIT_OF_WORK = 30
+_TOO_LARGE = KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE
 
 _log = logging.getLogger("stream_bandit.allocations")
 
@@ -43,7 +44,8 @@ class _Entry:
 class AllocationPublisher:
     """For one thread. A failure is logged and tried again, never raised."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, failures: FailureLog) -> None:
+        self._failures = failures
         self._settings = settings
         self._store = store
         self._producer = make_allocations_producer(settings)
@@ -65,19 +67,19 @@ class AllocationPublisher:
         entries = self._entries.items()
         self._entries = {name: entry for name, entry in entries if entry.stored.generation != generation}
 
-    def tick(self) -> None:
-        now = times.now()
+    def tick(self, now: int) -> None:
         if 0 <= now - self._checked_at < _CHECK_EVERY:
             return
         self._checked_at = now
-        self._producer.poll(0)
+        self._producer.poll()
         began = time.monotonic()
         due_by = now if began >= self._rested_at else 0
         due = [entry for entry in reversed(self._entries.values()) if entry.due_at <= due_by]
         work_began = time.thread_time()
         # The newest definitions go first, ahead of the backlog of a consumer that has just started.
         for entry in sorted(due, key=lambda entry: entry.due_at):
-            self._publish(entry, now)
+            with self._failures.isolating("allocations", entry.stored.definition.name):
+                self._publish(entry, now)
             if time.monotonic() - began > _TICK_SECONDS:
                 break
         if due:
@@ -88,16 +90,14 @@ class AllocationPublisher:
 
     def _publish(self, entry: _Entry, now: int) -> None:
         experiment = entry.stored.definition
-        entry.published_at = now
-        entry.due_at = min(now + _WHEN_UNCHANGED, experiment.next_scheduled_change(now))
+        entry.published_at, entry.due_at = now, now + _AFTER_A_FAILURE
         allocation = msgspec.json.encode(build_allocation(entry.stored, entry.posterior, now, self._rng))
+        entry.due_at = min(now + _WHEN_UNCHANGED, experiment.next_scheduled_change(now))
         try:
             topic, report = self._settings.topic.allocations, partial(self._on_delivery, entry)
             self._producer.produce(topic, allocation, experiment.name.encode(), on_delivery=report)
         except (BufferError, KafkaException) as error:
             self._retry(entry, error)
-            if isinstance(error, KafkaException) and error.args[0].code() == KafkaError._FATAL:
-                self._producer = make_allocations_producer(self._settings)
         try:
             write_allocation(self._store, experiment.name, allocation)
         except Unavailable as error:
@@ -105,9 +105,12 @@ class AllocationPublisher:
 
     def _on_delivery(self, entry: _Entry, error: KafkaError | None, _message: object) -> None:
         if error:
-            self._retry(entry, error.str())
+            self._retry(entry, KafkaException(error))
 
-    def _retry(self, entry: _Entry, reason: object) -> None:
-        entry.due_at = min(entry.due_at, times.now() + _AFTER_A_FAILURE)
-        details = {"experiment": entry.stored.definition.name, "reason": str(reason)}
-        _log.warning("an allocation was not published", extra=details)
+    def _retry(self, entry: _Entry, error: Exception) -> None:
+        entry.due_at = min(entry.due_at, self._checked_at + _AFTER_A_FAILURE)
+        name = entry.stored.definition.name
+        if isinstance(error, KafkaException) and error.args[0].code() in _TOO_LARGE:
+            self._failures.note("allocations", name, BanditError("it is too large for the allocations topic"))
+        else:
+            _log.warning("an allocation was not published", extra={"experiment": name, "reason": str(error)})

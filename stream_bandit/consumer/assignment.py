@@ -4,16 +4,14 @@ import logging
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from stream_bandit import times
 from stream_bandit.consumer import metrics
-from stream_bandit.consumer.sources import (
-    Coverage,
-    DataLost,
-    Source,
-    check_topics,
-    coverage_of,
-    offset_lost,
-)
+from stream_bandit.consumer.clock import BrokerClock
+from stream_bandit.consumer.losses import LogGuard
+from stream_bandit.consumer.sources import Coverage, Source, coverage_of
+from stream_bandit.join.batch import Mark
 from stream_bandit.kafka.cluster import Cluster, OffsetQuery, Partition, Topic, partitions_of
 from stream_bandit.kafka.membership import Membership
 from stream_bandit.kafka.reader import Fetched, OffsetGone, Reader
@@ -37,19 +35,26 @@ _log = logging.getLogger(__name__)
 
 class SourceAssignment:
     def __init__(
-        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
+        self,
+        settings: Settings,
+        store: Store,
+        cluster: Cluster,
+        installation: Installation,
+        clock: BrokerClock,
     ) -> None:
         self.sources: dict[Partition, Source] = {}
         self._settings = settings
         self._store = store
         self._cluster = cluster
         self._installation = installation
+        self._clock = clock
+        self._guard = LogGuard(settings, store, cluster, installation)
         self._membership = Membership(settings, "route", settings.source_topics)
         self._reader = Reader(settings, gather_bytes=64_000)
         self._coverage: dict[Partition, Coverage] = {}
         self._rewound_at: dict[Partition, float] = {}
         self._surveyed_at = self._beat_at = self._active_at = 0.0
-        self._end_query: tuple[int, OffsetQuery] | None = None
+        self._end_query: tuple[float, OffsetQuery] | None = None
         self._lead = max(settings.grace // 2, _LEAST_LEAD)
 
     @property
@@ -78,7 +83,8 @@ class SourceAssignment:
         try:
             return self._reader.read(most, timeout_seconds)
         except OffsetGone as gone:
-            raise self._explain(gone.partition) from None
+            source = self.sources[gone.partition]
+            self._guard.explain_missing(gone.partition, source.offset, source.offset, source.mark)
 
     def backlog_patience(self, count: int) -> float:
         """How long to wait for the next fetch, rather than end a batch of `count` messages early."""
@@ -94,19 +100,22 @@ class SourceAssignment:
             slowest = min(_SLOWEST_BEAT_SECONDS, self._lead / 4000)
             if now - self._beat_at >= max(min(now - self._active_at, slowest), _QUICKEST_BEAT_SECONDS):
                 self._beat_at = now
-                self._end_query = times.now() - _APPEND_MARGIN, self._cluster.ask_ends(self.sources)
+                self._end_query = now, self._cluster.ask_ends(self.sources)
         elif self._end_query[1].is_done():
             (asked_at, query), self._end_query = self._end_query, None
             for at, end in query.answered().items():
                 if source := self.sources.get(at):
                     source.end = end
                     if source.offset >= end:
-                        source.progress = max(source.progress, asked_at)
+                        source.progress = max(source.progress, self._clock.at(asked_at) - _APPEND_MARGIN)
 
     def commit(self) -> None:
         """Call it only when all that was sent has been acknowledged."""
         self._membership.commit(
-            {at: (source.sent, self._note(at.topic)) for at, source in self.sources.items()}
+            {
+                at: (source.sent, self._note(at.topic) + msgspec.json.encode(source.sent_mark).decode())
+                for at, source in self.sources.items()
+            }
         )
 
     def close(self) -> None:
@@ -114,8 +123,8 @@ class SourceAssignment:
         self._reader.close()
 
     def _note(self, topic: str) -> str:
-        """Stored with each committed offset. A tool that resets the group does not keep it."""
-        return f"{self._installation.id} {self._installation.streams[topic].name}"
+        """Stored with each committed offset, ahead of its mark. A tool that resets the group does not keep it."""
+        return f"{self._installation.id} {self._installation.streams[topic].name} "
 
     def _survey(self, partitions: set[Partition]) -> None:
         states = read_states(self._store).values()
@@ -136,16 +145,18 @@ class SourceAssignment:
         if not partitions:
             return
         for at, (committed, note) in self._membership.committed(partitions).items():
-            trusted = committed if note == self._note(at.topic) else 0
-            self._start(at, max(self._coverage[at].offset, trusted))
+            offset, mark = self._coverage[at].offset, self._coverage[at].mark
+            if note.startswith(prefix := self._note(at.topic)) and committed > offset:
+                offset, mark = committed, msgspec.json.decode(note.removeprefix(prefix), type=Mark | None)
+            self._start(at, offset, mark)
         self._active_at = time.monotonic()
         _log.info(
             "routing", extra={"offsets": {str(at): self.sources[at].offset for at in sorted(partitions)}}
         )
 
-    def _start(self, at: Partition, offset: int) -> None:
+    def _start(self, at: Partition, offset: int, mark: Mark | None) -> None:
         stream = self._installation.streams[at.topic]
-        self.sources[at] = Source(stream, at.number, offset, offset, self._coverage[at].progress)
+        self.sources[at] = Source(stream, at.number, offset, offset, self._coverage[at].progress, mark, mark)
         self._reader.open({at: offset})
 
     def _drop(self, *partitions: Partition) -> None:
@@ -162,7 +173,7 @@ class SourceAssignment:
                 _log.warning("a routed range is missing from the shuffle topic", extra={"partition": str(at)})
                 self._rewound_at[at] = now
                 self._drop(at)
-                self._start(at, coverage.offset)
+                self._start(at, coverage.offset, coverage.mark)
 
     def _pace(self) -> None:
         """Holds back partitions that are far ahead of the slowest, since the joins must remember the difference."""
@@ -179,8 +190,3 @@ class SourceAssignment:
                 source.is_paused = True
                 self._reader.drop(at)
         metrics.PAUSED_PARTITIONS.set(sum(source.is_paused for source in self.sources.values()))
-
-    def _explain(self, at: Partition) -> DataLost:
-        sources, shuffle = self._settings.source_topics, self._settings.topic.shuffle
-        check_topics(self._installation, sources, shuffle, self._cluster.topics([*sources, shuffle]))
-        return offset_lost(self._cluster, at, self.sources[at].offset)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
 
-from stream_bandit import times
 from stream_bandit.arrays import Ints
 from stream_bandit.events.timing import arrivals_of
 
@@ -34,7 +33,7 @@ def split_runs(messages: list[Any], values: list[Any]) -> Iterator[tuple[Any, li
         first = stop
 
 
-def read_envelopes(run: list[Any], progress: int) -> tuple[Envelopes, int]:
+def read_envelopes(run: list[Any], progress: int, now: int) -> tuple[Envelopes, int]:
     """For one partition's consecutive messages. Also returns the partition's new progress."""
     offsets = np.arange(run[0].offset(), run[0].offset() + len(run))
     if run[-1].offset() != offsets[-1]:
@@ -43,7 +42,7 @@ def read_envelopes(run: list[Any], progress: int) -> tuple[Envelopes, int]:
         appended = _append_times(run)
         return Envelopes(offsets, appended, appended), max(progress, int(appended[-1]))
     stamped = np.fromiter([message.timestamp()[1] for message in run], np.int64, len(run))
-    arrivals, progress = arrivals_of(stamped, progress, times.now())
+    arrivals, progress = arrivals_of(stamped, progress, now)
     return Envelopes(offsets, np.where(stamped > 0, stamped, arrivals), arrivals), progress
 
 

@@ -1,6 +1,5 @@
 """Fit: turns the counts of this consumer's experiments into posteriors, and publishes them."""
 
-import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from stream_bandit import times
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.allocations import AllocationPublisher
+from stream_bandit.consumer.clock import BrokerClock
 from stream_bandit.consumer.shards import Shards
 from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Counts
@@ -18,6 +18,7 @@ from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.failures import RETRY, FailureLog
 from stream_bandit.store.installation import Installation
 from stream_bandit.store.ledger import read_progress, shard_of
 from stream_bandit.store.posteriors import read_posterior, write_posteriors
@@ -31,8 +32,6 @@ _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
 # In a backlog the counts are old anyway, and catching up comes first.
 _BACKLOG_UPDATE_SECONDS = 5.0
 _SWEEP_SECONDS = 600
-
-_log = logging.getLogger(__name__)
 
 
 class _Budget:
@@ -70,12 +69,21 @@ class _Fitted:
 class Fitter:
     """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
 
-    def __init__(self, settings: Settings, store: Store, installation: Installation) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        installation: Installation,
+        clock: BrokerClock,
+        failures: FailureLog,
+    ) -> None:
         self._store = store
+        self._clock = clock
+        self._failures = failures
         self._shard_count = installation.shuffle_partitions
         self._shards = Shards(store, self._shard_count)
         self._definitions = watch_experiments(store)
-        self._allocations = AllocationPublisher(settings, store)
+        self._allocations = AllocationPublisher(settings, store, failures)
         self._owned: set[int] = set()
         self._is_reconciled = False
         self._experiments: dict[str, _Fitted] = {}
@@ -96,12 +104,12 @@ class Fitter:
             if not in_backlog or time.monotonic() - self._updated_at > _BACKLOG_UPDATE_SECONDS:
                 self._update()
             self._publish()
-            self._shards.checkpoint_one(self._counts_of)
+            self._shards.checkpoint_one(self._tidy)
         # Late clicks leave counts for a generation that a reset has ended.
         if 0 in self._owned and time.monotonic() - self._swept_at > _SWEEP_SECONDS:
             sweep(self._store, self._shard_count)
             self._swept_at = time.monotonic()
-        self._allocations.tick()
+        self._allocations.tick(self._clock.now())
 
     def close(self) -> None:
         self._allocations.close()
@@ -139,7 +147,7 @@ class Fitter:
 
     def _update(self) -> None:
         added, self._added, self._updated_at = self._added, {}, time.monotonic()
-        now = self._progress or times.now()
+        now = self._progress or self._clock.now()
         for generation in added.keys() & self._experiments.keys():
             self._experiments[generation].due_at, self._experiments[generation].changed_at = 0, now
         due = [
@@ -155,9 +163,9 @@ class Fitter:
                 elif one.fitted_at and one.posterior and generation in added:
                     delta = of_arms(Counts.sum(added[generation]))
                     self._adopt(one, advance(one.stored.definition, one.posterior, delta))
-            except (ArithmeticError, LookupError, ValueError):
-                # One experiment's odd counts must not stop the counting of all.
-                _log.exception("a fit failed", extra={"experiment": one.stored.definition.name})
+            except Exception as error:
+                self._failures.note("fit", one.stored.definition.name, error)
+                one.due_at = min(one.due_at, now + RETRY)
                 metrics.FIT_FAILURES.inc()
 
     def _fit(self, one: _Fitted, now: int) -> None:
@@ -174,6 +182,12 @@ class Fitter:
     def _counts_of(self, generation: str) -> Counts:
         known = self._experiments.get(generation)
         return self._shards.counts_of(generation, known.stored.definition if known else None, self._progress)
+
+    def _tidy(self, generation: str) -> None:
+        """Counts that cannot be folded are stored as they are, since they hold back the whole shard's checkpoint."""
+        known = self._experiments.get(generation)
+        with self._failures.isolating("fit", known.stored.definition.name if known else generation):
+            self._counts_of(generation)
 
     def _publish(self) -> None:
         if self._unpublished:

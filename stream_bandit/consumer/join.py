@@ -2,11 +2,12 @@
 
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
 from stream_bandit.consumer import metrics
-from stream_bandit.consumer.sources import offset_lost
+from stream_bandit.consumer.losses import LogGuard, mark_of
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
 from stream_bandit.join.held import forget_unused_labels
@@ -48,12 +49,13 @@ class Joiner:
         self.owned: dict[int, Owned] = {}
         self._topic = settings.topic.shuffle
         self._store = store
-        self._cluster = cluster
+        self._guard = LogGuard(settings, store, cluster, installation)
         self._installation = installation
         self._labels = Labels()
         self._labels_in_use = 0
         self._membership = Membership(settings, "join", [self._topic])
         self._reader = Reader(settings)
+        self._unjoined: deque[Any] = deque()
         self._commit: Commit | None = None
         self._offsets_committed_at = 0.0
 
@@ -68,6 +70,7 @@ class Joiner:
     def step(self, wait_seconds: float) -> bool:
         """True if more is waiting."""
         self._store_commit()
+        self._join_fetched()
         self._follow_group()
         is_behind = self._read(wait_seconds)
         steps = {number: step for number, owned in self.owned.items() if (step := owned.join.settle())}
@@ -116,14 +119,22 @@ class Joiner:
             try:
                 messages, _, is_full = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
             except OffsetGone as gone:
-                wanted = self.owned[gone.partition.number].join.next_offset
-                raise offset_lost(self._cluster, gone.partition, wanted) from None
-            for message in messages:
-                size += len(message)
-                self.owned[message.partition()].join.add(message.offset(), self._decode(message))
+                join = self.owned[gone.partition.number].join
+                self._guard.explain_missing(gone.partition, join.next_offset, *join.read_to)
+            size += sum(map(len, messages))
+            self._unjoined += messages
+            self._join_fetched()
             if not is_full:
                 return bool(self.restoring)
         return True
+
+    def _join_fetched(self) -> None:
+        while self._unjoined:
+            message, mark = self._unjoined[0], mark_of(self._unjoined[0])
+            join = self.owned[message.partition()].join
+            self._guard.check_continues(Partition(self._topic, message.partition()), *join.read_to, mark)
+            join.add(message.offset(), self._decode(message), mark)
+            self._unjoined.popleft()
 
     def _decode(self, message: Any) -> batch.Batch | None:
         decoded = batch.decode(message.value())

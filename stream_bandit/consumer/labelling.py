@@ -50,11 +50,11 @@ class Definitions(Protocol):
 class Labeller:
     """A label is its index in `encoded`, which only grows until `renew`."""
 
-    def __init__(self, settings: Settings, experiments: Definitions, resets: Mapping[str, int]) -> None:
+    def __init__(self, settings: Settings, experiments: Definitions) -> None:
         self.longest_window = DEFAULT_WINDOW
         self.admission = Admission()
         self._settings = settings
-        self._resets = resets
+        self._resets: dict[str, int] = {}
         self._experiments = experiments
         self._listed_outcomes: set[str] = set()
         self._arrival = self._renewed_at = 0
@@ -77,6 +77,9 @@ class Labeller:
             definitions = [stored.definition for stored in self._experiments.current.values()]
             live = [stored.definition for stored in self._experiments.current.values() if not stored.archived]
             self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
+            self._resets = {
+                name: one.reset_at for name, one in self._experiments.current.items() if one.reset_at
+            }
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
             self._clear_memos()
 

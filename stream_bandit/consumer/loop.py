@@ -6,15 +6,20 @@ import threading
 from contextlib import ExitStack, closing
 
 from stream_bandit.consumer import metrics
+from stream_bandit.consumer.clock import BrokerClock
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.join import Joiner
+from stream_bandit.consumer.losses import StartAgain
+from stream_bandit.consumer.memory_limit import enforce_memory_limit
 from stream_bandit.consumer.route import Router
-from stream_bandit.consumer.watch import InstallationChanged, Watch
+from stream_bandit.consumer.watch import Watch
 from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.cluster import Cluster
+from stream_bandit.kafka.writer import WritesLost
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.installation import check_server
 from stream_bandit.store.joins import upgrade_layout
 
@@ -30,13 +35,20 @@ _log = logging.getLogger(__name__)
 def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
     """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
     tune_garbage_collector()
+    enforce_memory_limit(settings.memory_limit)
     with closing(Store(settings)) as store:
         check_server(store)
+        has_run = False
         while not stopping.is_set():
             try:
                 _run(settings, store, stopping, health)
-            except InstallationChanged:
-                _log.info("the installation has changed; starting again")
+            except StartAgain:
+                _log.info("starting again, from what Redis has")
+            except Unavailable as error:
+                if not (has_run or isinstance(error, WritesLost)):
+                    raise
+                _wait_out(error, stopping, health)
+            has_run = True
 
 
 def tune_garbage_collector() -> None:
@@ -48,10 +60,12 @@ def tune_garbage_collector() -> None:
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
     installation = upgrade_layout(store)
     cluster = Cluster(settings, installation.embedded)
+    # The embedded broker's stamps are all the same.
+    clock, failures = BrokerClock(store, trusts_stamps=not installation.embedded), FailureLog()
     with ExitStack() as stack:
-        watch = stack.enter_context(closing(Watch(settings, store, installation)))
-        fitter = stack.enter_context(closing(Fitter(settings, store, installation)))
-        router = stack.enter_context(closing(Router(settings, store, cluster, installation)))
+        watch = stack.enter_context(closing(Watch(store, installation)))
+        fitter = stack.enter_context(closing(Fitter(settings, store, installation, clock, failures)))
+        router = stack.enter_context(closing(Router(settings, store, cluster, installation, clock, failures)))
         joiner = stack.enter_context(closing(Joiner(settings, store, cluster, installation)))
         join_is_behind = False
         while not stopping.is_set():
@@ -59,13 +73,20 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
                 route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
                 join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned, route_is_behind)
-                watch.step(router, joiner, route_is_behind or join_is_behind)
+                watch.step(router, joiner)
+                failures.publish(store)
                 health.looped(_why_unready(router, joiner))
+            except WritesLost:
+                raise
             except Unavailable as error:
-                _log.warning("%s", error)
-                metrics.OUTAGES.inc()
-                health.looped(str(error))
-                stopping.wait(_RETRY_SECONDS)
+                _wait_out(error, stopping, health)
+
+
+def _wait_out(error: Unavailable, stopping: threading.Event, health: Health) -> None:
+    _log.warning("%s", error)
+    metrics.OUTAGES.inc()
+    health.looped(str(error))
+    stopping.wait(_RETRY_SECONDS)
 
 
 def _why_unready(router: Router, joiner: Joiner) -> str | None:

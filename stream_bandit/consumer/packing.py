@@ -1,25 +1,26 @@
 """Turns one topic's messages into rows, one for each message, and rows into shuffle batches."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
-from stream_bandit.arrays import Floats, Ints
+from stream_bandit.arrays import Bools, Floats, Ints
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.counts.details import DETAILS, Details
-from stream_bandit.events.decoding import Decode
+from stream_bandit.events.decoding import Decode, Decoded
 from stream_bandit.events.digest import KEPT, Requests, numbers_of, read_requests
 from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import WORDS, Rows, as_words, no_words
+from stream_bandit.store.failures import describe
 
 _HASH = np.dtype([("key", "<u8"), ("check", "<u4"), ("spread", "<u4")])
 # A smaller propensity is taken as missing: its inverse would swamp every sum.
@@ -34,13 +35,54 @@ class Packed(NamedTuple):
     reasons: dict[int, str]
     # By the same places.
     contexts: Contexts
+    # By experiment, what made all of its impressions dead letters.
+    failures: Mapping[str, Exception] = {}
 
 
 def pack(
     messages: Sequence[bytes | None], envelopes: Envelopes, decode: Decode, labeller: Labeller
 ) -> Packed:
-    size = len(messages)
-    impressions, impressions_at, clicks, clicks_at, reasons = decode(messages)
+    decoded = decode(messages)
+    try:
+        return _pack(decoded, envelopes, labeller)
+    except Exception:
+        names = np.array([str(impression.experiment) for impression in decoded.impressions], object)
+        failures = _failures(decoded, names, sorted(set(names)), envelopes, labeller)
+    failed = np.array([name in failures for name in names], np.bool_)
+    reasons = {
+        place: f"experiment {name!r} cannot be counted: {describe(failures[name])}"
+        for place, name in zip(decoded.impressions_at[failed].tolist(), names[failed], strict=True)
+    }
+    rest = _only(decoded, ~failed)._replace(reasons_at=decoded.reasons_at | reasons)
+    return _pack(rest, envelopes, labeller)._replace(failures=failures)
+
+
+def _failures(
+    decoded: Decoded, names: np.ndarray, suspects: list[str], envelopes: Envelopes, labeller: Labeller
+) -> dict[str, Exception]:
+    """Those of the suspects whose own impressions cannot be packed, found by halving."""
+    wanted = np.fromiter(map(set(suspects).__contains__, names), np.bool_, len(names))
+    try:
+        _pack(_only(decoded, wanted)._replace(clicks=[]), envelopes, labeller)
+    except Exception as error:
+        if not (middle := len(suspects) // 2):
+            return dict.fromkeys(suspects, error)
+        first, second = (
+            _failures(decoded, names, half, envelopes, labeller)
+            for half in (suspects[:middle], suspects[middle:])
+        )
+        return first | second
+    return {}
+
+
+def _only(decoded: Decoded, wanted: Bools) -> Decoded:
+    impressions = list(compress(decoded.impressions, wanted))
+    return decoded._replace(impressions=impressions, impressions_at=decoded.impressions_at[wanted])
+
+
+def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
+    impressions, impressions_at, clicks, clicks_at, _ = decoded
+    size, reasons = len(envelopes.offsets), dict(decoded.reasons_at)
     hashes = np.zeros(size, _HASH)
     # A message without an id goes where its offset says, so that routing it twice sends it to the same guard.
     hashes["spread"] = envelopes.offsets

@@ -8,13 +8,16 @@ import numpy as np
 
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.assignment import SourceAssignment
+from stream_bandit.consumer.clock import BrokerClock
 from stream_bandit.consumer.envelopes import Envelopes, read_envelopes, split_runs
 from stream_bandit.consumer.labelling import Labeller
+from stream_bandit.consumer.losses import LogGuard, mark_of
 from stream_bandit.consumer.packing import pack, shuffle
-from stream_bandit.consumer.sources import Source, check_topics
+from stream_bandit.consumer.sources import Source
 from stream_bandit.errors import BanditError
 from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join import batch
+from stream_bandit.join.batch import Mark
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.rows import Rows, concatenate
 from stream_bandit.kafka.cluster import Cluster, Partition
@@ -25,6 +28,7 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.crowding import note_crowded
 from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.installation import Installation
 
 # Messages are read in chunks: enough to spread NumPy's cost per call, and few enough to stay in the CPU's cache.
@@ -39,19 +43,27 @@ class Router:
     """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
 
     def __init__(
-        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
+        self,
+        settings: Settings,
+        store: Store,
+        cluster: Cluster,
+        installation: Installation,
+        clock: BrokerClock,
+        failures: FailureLog,
     ) -> None:
         self._settings = settings
         self._store = store
-        self._cluster = cluster
+        self._clock = clock
+        self._failures = failures
         self._installation = installation
         self._decoders = {
             topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics
         }
-        self._labeller = Labeller(settings, watch_experiments(store), installation.resets)
-        self._check_topics()
-        self._writer = Writer(settings)
-        self.assignment = SourceAssignment(settings, store, cluster, installation)
+        self._labeller = Labeller(settings, watch_experiments(store))
+        self._guard = LogGuard(settings, store, cluster, installation)
+        self._topics = self._guard.topics()
+        self._writer = Writer(settings, clock.note_stamp)
+        self.assignment = SourceAssignment(settings, store, cluster, installation, clock)
 
         self._chunk = _CHUNK_MESSAGES[0]
         self._unpacked: list[tuple[str, list[Any]]] = []
@@ -117,9 +129,12 @@ class Router:
         """Changes nothing until the last call that can raise has returned."""
         runs: list[tuple[Partition, Envelopes]] = []
         progress: dict[Partition, int] = {}
+        marks: dict[Partition, Mark] = {}
         for number, run in split_runs(messages, [message.partition() for message in messages]):
             at = Partition(topic, number)
-            own, progress[at] = read_envelopes(run, progress.get(at, self.assignment.sources[at].progress))
+            source, marks[at] = self.assignment.sources[at], mark_of(run[-1])
+            self._guard.check_continues(at, source.offset, source.mark, marks[at])
+            own, progress[at] = read_envelopes(run, progress.get(at, source.progress), self._clock.now())
             runs.append((at, own))
         # A message may name an experiment that is newer than the definitions, unless it is older than they are.
         if any(own.offsets[-1] >= self._ends_when_defined.get(at, 0) for at, own in runs):
@@ -129,6 +144,8 @@ class Router:
         values = [message.value() for message in messages]
         packed = pack(values, envelopes, self._decoders[topic], self._labeller)
 
+        for name, error in packed.failures.items():
+            self._failures.note("route", name, error)
         if packed.contexts.size:
             before = sum(rows.size for rows in self._rows)
             self._contexts.append(packed.contexts._replace(place=packed.contexts.place + before))
@@ -136,7 +153,7 @@ class Router:
         self._spreads.append(packed.spread)
         for at, own in runs:
             source = self.assignment.sources[at]
-            source.offset, source.progress = int(own.offsets[-1]) + 1, progress[at]
+            source.offset, source.progress, source.mark = int(own.offsets[-1]) + 1, progress[at], marks[at]
             self._runs.append((at, len(own.offsets)))
         stream = self._installation.streams[topic].name
         for place, reason in packed.reasons.items():
@@ -146,7 +163,7 @@ class Router:
 
     def _send(self) -> None:
         # 1. Rows from a topic that was replaced under the reader must not be sent under the old one's offsets.
-        self._check_topics()
+        self._topics = self._guard.topics()
 
         # 2. Dead letters first, so that none is tallied without being kept.
         letters, self._letters = self._letters, []
@@ -165,6 +182,7 @@ class Router:
             for message in batch.encode(rows):
                 self._writer.send(self._settings.topic.shuffle, message, partition)
         self._writer.flush()
+        self._clock.adjust()
 
     def _take_batches(self) -> list[tuple[int, batch.Batch]]:
         news: dict[Partition, Source] = {
@@ -192,11 +210,6 @@ class Router:
         batches = list(shuffle(whole, spread))
         self._labeller.renew()
         return batches
-
-    def _check_topics(self) -> None:
-        sources, shuffle_topic = self._settings.source_topics, self._settings.topic.shuffle
-        self._topics = self._cluster.topics([*sources, shuffle_topic])
-        check_topics(self._installation, sources, shuffle_topic, self._topics)
 
 
 def _chunk_for(sample: list[Any]) -> int:

@@ -44,6 +44,12 @@ class _Shard:
         if len(recent) > _MOST_RECENT:
             recent[:] = [Counts.sum(recent)]
 
+    def summed(self, generation: str) -> Counts:
+        if generation in self.recent:
+            self.counts.setdefault(generation, Counts()).add(*self.recent[generation])
+            del self.recent[generation]
+        return self.counts.get(generation) or Counts()
+
 
 class Shards:
     def __init__(self, store: Store, shard_count: int) -> None:
@@ -85,9 +91,7 @@ class Shards:
     def counts_of(self, generation: str, experiment: Experiment | None, now: int) -> Counts:
         """Folded at `now`, and without what is idle. A generation that has ended has no experiment."""
         shard = self._shards[shard_of(generation, self._shard_count)]
-        if recent := shard.recent.pop(generation, None):
-            shard.counts.setdefault(generation, Counts()).add(*recent)
-        counts = shard.counts.get(generation) or Counts()
+        counts = shard.summed(generation)
         counts.fold(now, experiment.exclusion_edges if experiment else ())
         staying, retired = retire_idle(experiment, counts) if experiment else (counts, None)
         if staying is not counts:
@@ -97,14 +101,18 @@ class Shards:
             shard.retired.setdefault(generation, Counts()).add(retired)
         return staying
 
-    def checkpoint_one(self, counts_of: Callable[[str], Counts]) -> None:
-        """Writes the shard that is furthest behind, if it is due. One at a time keeps each pause short."""
+    def checkpoint_one(self, tidy: Callable[[str], object]) -> None:
+        """Writes the shard that is furthest behind, if it is due. One at a time keeps each pause short.
+
+        `tidy` calls `counts_of` for a generation."""
         due = [number for number, shard in self._shards.items() if _is_due(shard)]
         if not due:
             return
         number = min(due, key=lambda number: sequence_of(self._shards[number].stored_cursor))
         shard = self._shards[number]
-        changed = {generation: counts_of(generation) for generation in list(shard.changed)}
+        for generation in list(shard.changed):
+            tidy(generation)
+        changed = {generation: shard.summed(generation) for generation in shard.changed}
         checkpoint = Checkpoint(shard.cursor, changed, shard.retired)
         if write_checkpoint(self._store, number, self._shard_count, shard.stored_cursor, checkpoint):
             shard.stored_cursor, shard.changed, shard.bytes_since_checkpoint = shard.cursor, set(), 0

@@ -10,12 +10,15 @@ from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts, sum_by_ke
 from stream_bandit.counts import buckets
 from stream_bandit.counts.contexts import ContextCounts
 from stream_bandit.counts.pairs import Pairs
+from stream_bandit.times import MINUTE
 
 # A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
 _BUCKET_BITS = 30
 _COLUMN_SHIFT = _BUCKET_BITS + 23
 _BUCKET_MASK = (1 << _BUCKET_BITS) - 1
 _CELL_MASK = (1 << (_COLUMN_SHIFT - _BUCKET_BITS)) - 1
+# No bucket is further ahead of the streams' progress than this, unless a partition is stuck.
+_USUAL_LEAD = 20 * MINUTE
 
 # Stands for the names of one kind that are counted together.
 OTHER = "(other)"
@@ -170,12 +173,14 @@ class Counts:
     def fold(self, now: int, edges: Sequence[int] = ()) -> None:
         """Merges buckets as they age, though never across one of `edges`, so that size stays bounded."""
         self.folded_at = max(self.folded_at, now)
-        if self.contexts:
-            self.contexts = self.contexts.folded(self.folded_at, edges)
-        if self.pairs:
-            self.pairs = self.pairs.folded(self.folded_at, edges)
         column, cell, start = unpack_keys(self.keys)
-        folded = buckets.fold(start, self.folded_at, edges)
+        # Progress waits for the slowest partition, and is 0 at first. The counts themselves show that time passes.
+        horizon = max(self.folded_at, int(start.max(initial=0)) - _USUAL_LEAD)
+        if self.contexts:
+            self.contexts = self.contexts.folded(horizon, edges)
+        if self.pairs:
+            self.pairs = self.pairs.folded(horizon, edges)
+        folded = buckets.fold(start, horizon, edges)
         if (folded != start).any():
             self.keys, self.values = sum_by_key(pack_keys(column, cell, folded), self.values)
 

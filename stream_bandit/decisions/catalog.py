@@ -15,6 +15,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.choosers: dict[str, Chooser] = {}
+        # The experiments that have no chooser, since making one failed.
+        self.failed: dict[str, Exception] = {}
         self._by_generation: dict[str, Chooser] = {}
         self._budget = DrawBudget()
         self._rng = np.random.default_rng()
@@ -24,7 +26,7 @@ class Catalog:
     ) -> None:
         """Posteriors are keyed by generation. An experiment that has none keeps its last, or starts from
         its prior."""
-        choosers = {}
+        choosers, failed = {}, {}
         for name, stored in experiments.items():
             if stored.archived:
                 continue
@@ -34,11 +36,16 @@ class Catalog:
                 is_same = chooser and chooser.stored.generation == stored.generation
                 posterior = chooser.posterior if chooser and is_same else Posterior.empty()
             if chooser is None or chooser.stored.version != stored.version:
-                chooser = Chooser(stored, posterior, self._budget, self._rng)
+                try:
+                    chooser = Chooser(stored, posterior, self._budget, self._rng)
+                except Exception as error:
+                    # Its last chooser is not kept, since that may serve an arm that is now paused.
+                    failed[name] = error
+                    continue
             elif chooser.posterior is not posterior:
                 chooser.follow(posterior)
             choosers[name] = chooser
-        self.choosers = choosers
+        self.choosers, self.failed = choosers, failed
         self._by_generation = {chooser.stored.generation: chooser for chooser in choosers.values()}
 
     def follow(self, posteriors: Mapping[str, Posterior]) -> list[Chooser]:

@@ -121,7 +121,7 @@ class Chooser:
             picked = declared_features(self._features, context or {})
             features, declared = (
                 table.pack_features(msgspec.structs.astuple(picked)),
-                msgspec.to_builtins(picked),
+                self._features.context_of(picked),
             )
         if placement is not None:
             placement = checked_placement(placement)

@@ -19,6 +19,16 @@ _MAGIC = b"\xb5SB"
 MAX_BYTES = 950_000
 
 
+class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The last message that was read from a partition.
+
+    Its leader epoch shows whether the log was cut back since, and the rest finds it in a mirror of the topic."""
+
+    epoch: int
+    time: int
+    digest: int
+
+
 class Span(msgspec.Struct, array_like=True, gc=False):
     """The batch holds each message of this range of one source partition that belongs to its shuffle partition.
 
@@ -32,6 +42,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     stop: int
     progress: int
     is_first: bool = False
+    mark: Mark | None = None
 
 
 class Retry(msgspec.Struct, array_like=True):
@@ -144,7 +155,7 @@ def _halve(batch: Batch) -> tuple[Batch, Batch] | None:
     for index, span in enumerate(batch.header.spans):
         offsets = first.rows.serial[first.span == index]
         cut = int(offsets[-1]) + 1 if len(offsets) else span.start
-        early.append(msgspec.structs.replace(span, stop=cut, progress=0))
+        early.append(msgspec.structs.replace(span, stop=cut, progress=0, mark=None))
         late.append(msgspec.structs.replace(span, start=cut, is_first=False))
     return (
         replace(first, header=msgspec.structs.replace(batch.header, spans=early)),

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Bools, hash_order
-from stream_bandit.join.batch import Batch
+from stream_bandit.join.batch import Batch, Mark
 from stream_bandit.join.changes import Change, change_of
 from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.held import HeldRows
@@ -21,6 +21,8 @@ from stream_bandit.join.rules import Resolution, Tally, resolve
 class JoinState(msgspec.Struct, array_like=True):
     position: Position = msgspec.field(default_factory=Position)
     tallies: list[int] = msgspec.field(default_factory=lambda: [0] * len(Tally))
+    # When a row last arrived for an id that has too many.
+    flooded_at: int = 0
 
 
 class Step(NamedTuple):
@@ -42,6 +44,7 @@ class PartitionJoin:
         self._labels = labels
         self._restored_at = self._settled_at = state.position.offset
         self._tallies = np.array(state.tallies)
+        self._flooded_at = state.flooded_at
         self._stored = state.position
         self._position = self.roster.start() or state.position
         self._before_unsettled = msgspec.msgpack.encode(state.position)
@@ -61,7 +64,12 @@ class PartitionJoin:
     def is_restoring(self) -> bool:
         return self._position is not self._stored
 
-    def add(self, offset: int, batch: Batch | None) -> None:
+    @property
+    def read_to(self) -> tuple[int, Mark | None]:
+        """The furthest that any owner has read. A restore reads up to there again."""
+        return self._stored.offset, self._stored.mark
+
+    def add(self, offset: int, batch: Batch | None, mark: Mark | None = None) -> None:
         """`batch` is None for a message that is not one of this installation's."""
         restoring = self.is_restoring
         if batch is None:
@@ -75,6 +83,7 @@ class PartitionJoin:
             if self._position.retry_offset == offset:
                 self._tallies[Tally.dead_letters] -= np.count_nonzero(~batch.counted)
                 self._admit(rows, batch.counted[passed])
+        self._position.mark = mark
         if restoring and self._position.offset >= self._restored_at:
             self._restore()
             self._position = self._stored
@@ -89,7 +98,7 @@ class PartitionJoin:
         self._catch_up()
         self._settled_at = self._position.offset
         changes, self._changes = self._changes, []
-        state = msgspec.msgpack.encode(JoinState(self._position, self._tallies.tolist()))
+        state = msgspec.msgpack.encode(JoinState(self._position, self._tallies.tolist(), self._flooded_at))
         return Step(changes, state, self._position.watermark, self.roster.take_changed())
 
     def _read(self, offset: int, batch: Batch) -> tuple[Rows, Bools]:
@@ -147,9 +156,10 @@ class PartitionJoin:
         if was_counted.any():
             self._count(rows.where(was_counted), -1)
         resolution = self._count(rows, +1)
+        self._flooded_at = int(rows.arrival[resolution.is_flooded].max(initial=self._flooded_at))
 
         # A copy is kept only while an earlier row, not yet read, could move it into a life of its own.
-        certain = rows.arrival <= self._position.watermark + self._position.grace
+        certain = resolution.is_flooded | (rows.arrival <= self._position.watermark + self._position.grace)
         keep = (resolution.closes >= self._closed_until) & ~(resolution.is_copy & certain)
         self.roster.enter(rows.serial[keep & ~was_held], self._before_unsettled)
         self.roster.strike(rows.serial[was_held & ~keep])

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Bools
-from stream_bandit.join.batch import Batch, Header, Retry, Span
+from stream_bandit.join.batch import Batch, Header, Mark, Retry, Span
 
 # Ids are forgotten in steps, this many to a lifetime, so that the held rows need not be searched all the time.
 _CLOSING_STEPS = 32
@@ -19,6 +19,7 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
     progress: int = 0
     # The start of the last range that was turned away for leaving a gap.
     refused: int = -1
+    mark: Mark | None = None
 
     @property
     def has_gap(self) -> bool:
@@ -38,6 +39,8 @@ class Position(msgspec.Struct, array_like=True):
     retry_offset: int = -1
     # After a rebuild from a trimmed shuffle topic, each source begins wherever it is first heard.
     begins_anywhere: bool = False
+    # Of the shuffle partition's own last message.
+    mark: Mark | None = None
 
     def advance(self, offset: int, batch: Batch) -> Bools:
         """Moves past a batch, and marks those of its rows that have not been seen before."""
@@ -51,6 +54,11 @@ class Position(msgspec.Struct, array_like=True):
         step = max((header.longest_window + header.grace) // _CLOSING_STEPS, 1)
         self.closed_until = max(self.closed_until, self.watermark // step * step)
         return batch.rows.serial >= first_fresh[batch.span]
+
+    def shift(self, distance: int) -> None:
+        """Moves to the same place in a copy of the log whose offsets are this much higher."""
+        self.offset += distance
+        self.retry_offset = max(self.retry_offset + distance, -1) if self.retry_run else -1
 
     def accept_retry(self, offset: int, retry: Retry) -> bool:
         """A run that did not see another's batches may hold the same letters, so it is turned away."""
@@ -68,7 +76,8 @@ class Position(msgspec.Struct, array_like=True):
             cursor.refused = span.start
             return span.stop
         first_fresh = cursor.offset
-        cursor.offset = max(cursor.offset, span.stop)
+        if span.stop > cursor.offset:
+            cursor.offset, cursor.mark = span.stop, span.mark
         cursor.progress = max(cursor.progress, span.progress)
         return first_fresh
 

@@ -35,9 +35,18 @@ class Roster:
 
     def start(self) -> Position | None:
         """Where to begin reading to meet every held row; None if none is held."""
-        if not self._pages:
-            return None
-        return msgspec.msgpack.decode(zlib.decompress(self._pages[min(self._pages)].start), type=Position)
+        return _start_of(self._pages[min(self._pages)]) if self._pages else None
+
+    def shifted(self, distance: int) -> dict[int, bytes]:
+        """All pages, for a copy of the log whose offsets are this much higher."""
+        pages = {}
+        for number, page in self._pages.items():
+            start = _start_of(page)
+            start.shift(distance)
+            pages[number] = msgspec.msgpack.encode(
+                _Page(zlib.compress(msgspec.msgpack.encode(start), 1), page.bits)
+            )
+        return pages
 
     def enter(self, serials: Ints, start: bytes) -> None:
         """`start` is the encoded Position from before these rows were read."""
@@ -73,6 +82,10 @@ class Roster:
             self._pages[number].bits = zlib.compress(np.packbits(bits).data, 1)
         else:
             del self._pages[number]
+
+
+def _start_of(page: _Page) -> Position:
+    return msgspec.msgpack.decode(zlib.decompress(page.start), type=Position)
 
 
 def _by_page(sorted_serials: Ints) -> Iterator[tuple[int, Ints]]:

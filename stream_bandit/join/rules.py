@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bandit import limits
 from stream_bandit.arrays import Bools, Floats, Ints, run_starts
 from stream_bandit.join.labels import REWARD_NAMES, Kind, Labels
 from stream_bandit.join.rows import Rows
@@ -39,8 +40,10 @@ class Resolution(NamedTuple):
     tally: NDArray[np.int8]
     # When the row's id is forgotten.
     closes: Ints
-    # A copy of another row, which can change nothing that the other does not.
+    # A copy of another row or a click past the limit, which can change nothing that the others do not.
     is_copy: Bools
+    # Its id has more rows than it may have clicks.
+    is_flooded: Bools
     credits: Credits | None
 
 
@@ -53,7 +56,7 @@ def resolve(rows: Rows, labels: Labels, closed_until: int) -> Resolution:
     is_click = labels.kind[rows.label] == Kind.CLICK
     tally = is_click * np.int8(Tally.waiting_clicks)
     closes = rows.arrival + labels.lifetime[rows.label]
-    is_copy = np.zeros(rows.size, np.bool_)
+    is_copy, is_flooded = np.zeros((2, rows.size), np.bool_)
     credits = None
 
     # Most ids have one row, and are done. Sorting the others is the costly part.
@@ -68,11 +71,12 @@ def resolve(rows: Rows, labels: Labels, closed_until: int) -> Resolution:
         closes[shared] = closes[shared[opener]]
         tally[shared], copies, credits = _resolve_lives(sharing, opener, is_click[shared], labels)
         is_copy[shared] = copies & (opener != np.arange(len(shared)))
+        is_flooded[shared] = np.bincount(opener)[opener] > limits.CLICKS_PER_IMPRESSION + 1
         if credits is not None:
             credits = credits._replace(impression=shared[credits.impression])
 
     tally[(tally == Tally.waiting_clicks) & (closes < closed_until)] = Tally.unmatched_clicks
-    return Resolution(tally, closes, is_copy, credits)
+    return Resolution(tally, closes, is_copy, is_flooded, credits)
 
 
 def _openers(rows: Rows, deadlines: Ints) -> Ints:
@@ -101,6 +105,7 @@ def _resolve_lives(
     clicks = is_click.nonzero()[0]
     clicks = clicks[np.lexsort((rows.time[clicks], rows.event[clicks], life[clicks]))]
     clicks = clicks[run_starts(life[clicks]) | run_starts(rows.event[clicks])]
+    clicks = _within_limit(rows, clicks, life)
     tally[clicks] = Tally.waiting_clicks
     is_copy = tally == Tally.duplicates
 
@@ -116,6 +121,18 @@ def _resolve_lives(
     clicks, shown = clicks[in_window], shown[in_window]
     tally[clicks], credits = _credit(rows, clicks, shown, labels)
     return tally, is_copy, credits
+
+
+def _within_limit(rows: Rows, clicks: Ints, life: Ints) -> Ints:
+    """Each life's earliest stamped clicks, in the same order. Every new row costs as much as its id holds."""
+    if len(clicks) <= limits.CLICKS_PER_IMPRESSION:
+        return clicks
+    lives = life[clicks]
+    ranks = np.arange(len(clicks)) - lives.searchsorted(lives)
+    if ranks.max() < limits.CLICKS_PER_IMPRESSION:
+        return clicks
+    by_time = np.lexsort((rows.time[clicks], lives))
+    return clicks[np.sort(by_time[ranks < limits.CLICKS_PER_IMPRESSION])]
 
 
 def _credit(rows: Rows, clicks: Ints, shown: Ints, labels: Labels) -> tuple[NDArray[np.int8], Credits]:

@@ -1,27 +1,23 @@
 """The compacted topic of allocations, keyed by experiment name."""
 
-from confluent_kafka import Producer
-
 from stream_bandit.decisions.allocation import snapshot_in
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.kafka.clients import (
-    make_producer,
-)
 from stream_bandit.kafka.compacted import read_compacted
+from stream_bandit.kafka.producer import LastingProducer
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
 
 _MOST_BYTES = 32 * 1024 * 1024
 
 
-def make_allocations_producer(settings: Settings) -> Producer:
+def make_allocations_producer(settings: Settings) -> LastingProducer:
     forced = {
         "compression.type": "zstd",
         "message.max.bytes": _MOST_BYTES,
         "message.timeout.ms": 10_000,
         "queue.buffering.max.kbytes": 2 * _MOST_BYTES // 1024,
     }
-    return make_producer(settings, forced)
+    return LastingProducer(settings, forced)
 
 
 def read_allocations(settings: Settings) -> list[tuple[StoredExperiment, Posterior]]:

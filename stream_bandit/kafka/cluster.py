@@ -15,6 +15,7 @@ from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_e
 from stream_bandit.settings import Settings
 
 _LOGIN_ERRORS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+BLANK_TOPIC_ID = "A" * 22
 
 
 class Partition(NamedTuple):
@@ -29,6 +30,10 @@ class Topic(NamedTuple):
     # Changes when a topic is deleted and created again.
     id: str
     partitions: int
+
+    def has_id(self, stored_id: str) -> bool:
+        """Old brokers give every topic the blank id, and a real one once they are upgraded."""
+        return stored_id == self.id or BLANK_TOPIC_ID in (stored_id, self.id)
 
 
 def partitions_of(topics: Mapping[str, Topic]) -> list[Partition]:

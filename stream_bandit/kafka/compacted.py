@@ -19,7 +19,8 @@ def read_compacted(settings: Settings, topic: str) -> list[Entry]:
     """The newest entry of each key that is not deleted. Blocks until the whole topic is read."""
     # The broker holds the fetch that finds the end for as long as it may wait.
     forced = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 5}
-    newest: dict[bytes | None, Entry] = {}
+    # By key and partition.
+    last: dict[tuple[bytes | None, int | None], Entry] = {}
     with kafka_errors(settings), closing(make_consumer(settings, "reader", forced)) as consumer:
         unread = set(consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions)
         if not unread:
@@ -29,12 +30,13 @@ def read_compacted(settings: Settings, topic: str) -> list[Entry]:
             if (message := consumer.poll(2 * TIMEOUT_SECONDS)) is None:
                 raise Unavailable(f"Kafka at {settings.kafka_bootstrap} did not deliver {topic}")
             if (error := message.error()) is None:
-                entry = Entry(message.timestamp()[1], message.value() or b"")
-                # Added partitions move a key, so time decides and not the order of reading.
-                if entry.written_at >= newest.get(message.key(), entry).written_at:
-                    newest[message.key()] = entry
+                last[message.key(), message.partition()] = Entry(
+                    message.timestamp()[1], message.value() or b""
+                )
             elif error.code() == KafkaError._PARTITION_EOF:
                 unread -= {message.partition()}
             else:
                 raise describe_error(settings, error)
+    # Added partitions move a key. Only then does time decide, since it may be by the writer's own clock.
+    newest = {key: entry for (key, _), entry in sorted(last.items(), key=lambda item: item[1].written_at)}
     return [entry for entry in newest.values() if entry.value]

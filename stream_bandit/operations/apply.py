@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from stream_bandit import times
 from stream_bandit.errors import InvalidInput, Unavailable
 from stream_bandit.experiments.changes import (
     UnknownExperiment,
@@ -19,6 +18,7 @@ from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment, read_experiments, write_experiments
 from stream_bandit.store.installation import read_installation
+from stream_bandit.store.presence import server_time
 from stream_bandit.store.sweep import sweep
 from stream_bandit.store.versioned import new_version
 
@@ -71,7 +71,7 @@ def apply_experiments(
                 return Change(None, _first_version(wanted))
             wanted = keep_unmentioned(before.definition, wanted)
             if wanted.name in reset:
-                return Change(before, _first_version(wanted, reset_at=times.now()))
+                return Change(before, _first_version(wanted, reset_at=server_time(store)))
             return _revised(before, wanted)
         except InvalidInput as error:
             if len(experiments) == 1:

@@ -3,10 +3,13 @@
 from contextlib import closing
 
 from stream_bandit.errors import BanditError
+from stream_bandit.experiments.changes import with_fields
+from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.join.batch import Header
 from stream_bandit.join.partition import JoinState
 from stream_bandit.kafka.allocations import read_allocations
-from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
+from stream_bandit.kafka.cluster import BLANK_TOPIC_ID, Cluster, Partition, partitions_of
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.install import (
     joins_from,
     new_installation,
@@ -22,6 +25,8 @@ from stream_bandit.store.experiments import write_experiments
 from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.notes import expect_joined
+from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.versioned import new_version
 from stream_bandit.times import format_time
 
 
@@ -47,20 +52,24 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         else:
             joins, since, origin = joins_from(log.ends), sources_since, ", ".join(sources)
 
-        experiments = [stored for stored, _ in read_allocations(settings)]
-        installation.resets = {one.definition.name: one.reset_at for one in experiments if one.reset_at}
+        experiments, posteriors, thawed = _recover_experiments(settings)
+        resets = {one.definition.name: one.reset_at for one in experiments if one.reset_at}
         write_experiments(store, experiments, {})
+        write_posteriors(store, posteriors)
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
         write_installation(store, installation, None, joins)
 
         generations = {stored.definition.name: stored.generation for stored in experiments}
         sources_from = _first_arrival(settings, cluster, installation, settings.topic.impressions)
         shuffle_from = log.oldest_arrival() if headers else sources_from
-        recover_records(settings, store, generations, installation.resets, sources_from, shuffle_from)
+        recover_records(settings, store, generations, resets, sources_from, shuffle_from)
 
     notes = [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
         f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
+    ]
+    notes += [
+        f"not recovered: the posterior of {name!r}, which is therefore no longer frozen" for name in thawed
     ]
     if since:
         notes.append(
@@ -72,6 +81,23 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         "not recovered: changes to experiments that no consumer had seen, imported counts, and sticky units"
     )
     return notes
+
+
+def _recover_experiments(
+    settings: Settings,
+) -> tuple[list[StoredExperiment], dict[str, Posterior], list[str]]:
+    """Also their posteriors by generation, and the names of those that were frozen on one too large to publish."""
+    experiments, posteriors, thawed = [], {}, []
+    for stored, posterior in read_allocations(settings):
+        if posterior.fitted_at:
+            posteriors[stored.generation] = posterior
+        elif stored.definition.frozen and not stored.archived:
+            # It would stay frozen on no counts at all.
+            definition = with_fields(stored.definition, frozen=False)
+            stored = stored.model_copy(update={"definition": definition, "version": new_version()})
+            thawed.append(definition.name)
+        experiments.append(stored)
+    return experiments, posteriors, thawed
 
 
 def _check_wiped(settings: Settings, store: Store, cluster: Cluster) -> None:
@@ -107,7 +133,9 @@ def _take_up(
 
 def _as_routed(stream: Stream, latest: Header, headers: list[tuple[Partition, Header]]) -> Stream:
     """The stream under its old name, to go on from where every shuffle partition has it."""
-    name = next((name for name in latest.streams if name.startswith(stream.name)), stream.name)
+    # A stream that began before its broker gave topics ids is named after the blank one.
+    blank = stream.name.removesuffix(stream.topic_id) + BLANK_TOPIC_ID
+    name = next((name for name in latest.streams if name.startswith((stream.name, blank))), stream.name)
     reached: dict[int, dict[Partition, int]] = {}
     for at, header in headers:
         for span in header.spans:

@@ -59,7 +59,7 @@ class Sender:
             return
         at = Partition(chunk.topic, chunk.partition)
         topic = self._cluster.topics([at.topic]).get(at.topic)
-        if topic and topic.id == chunk.topic_id and self._cluster.beginnings([at])[at] <= chunk.offset:
+        if topic and topic.has_id(chunk.topic_id) and self._cluster.beginnings([at])[at] <= chunk.offset:
             record.next_row = max(record.next_row, self._last_row_held(record.name, at, chunk) + 1)
         elif skip_unconfirmed:
             record.next_row = chunk.stop_row

@@ -68,7 +68,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
 
         # 1. Read the letters again, by the experiments and mappings as they are now.
-        labeller = Labeller(settings, watch_experiments(store), installation.resets)
+        labeller = Labeller(settings, watch_experiments(store))
         labels, origins = Labels(), Origins()
         labeller.refresh()
         readable = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
@@ -125,7 +125,7 @@ def _read_again(
                 continue
             envelopes = Envelopes(*np.array([(one.offset, one.record_time, one.arrival) for one in same]).T)
             originals = [one.original for one in same]
-            rows, spread, reasons, own = pack(originals, envelopes, decoders[topic], labeller)
+            rows, spread, reasons, own, _ = pack(originals, envelopes, decoders[topic], labeller)
             serial = np.array([origins.number(one.stream, one.partition) for one in same]) | rows.serial
             # Ignored rows have no id. Distinct keys let a large batch of them be cut anywhere.
             rows = rows._replace(

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from stream_bandit import times
-from stream_bandit.consumer.sources import Coverage, DataLost, check_topics, coverage_of, describe_missing
+from stream_bandit.consumer.losses import DataLost, check_topics, describe_trimmed
+from stream_bandit.consumer.sources import Coverage, coverage_of
 from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
 from stream_bandit.settings import Settings
@@ -90,7 +91,7 @@ class StatusReader:
             problems=problems,
         )
         problems += (
-            str(DataLost(describe_missing(at, one.offset, beginnings[at], ends[at])))
+            str(DataLost(describe_trimmed(at, one.offset, beginnings[at])))
             for at, one in covered.items()
             if one.offset < beginnings[at]
         )

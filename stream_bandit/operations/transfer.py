@@ -14,12 +14,14 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.fields import FIRST_FLOOR
+from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.joins import upgrade_layout
 from stream_bandit.store.ledger import append_delta
+from stream_bandit.store.posteriors import read_posterior, write_posteriors
 from stream_bandit.store.replays import Replay, read_replays, restore_replays
 from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
@@ -56,6 +58,8 @@ class _Exported(msgspec.Struct):
     pairs: list[bytes] | None = None
     # The daily totals of the arms that `cells` has as one, since they have retired.
     retired: _Table | None = None
+    # Of a frozen experiment, which its counts no longer give.
+    posterior: bytes | None = None
 
 
 class _Imported(NamedTuple):
@@ -63,6 +67,7 @@ class _Imported(NamedTuple):
     counts: Counts
     retired: Counts | None
     replays: list[Replay]
+    posterior: Posterior | None
 
 
 class _Versioned(msgspec.Struct):
@@ -80,7 +85,7 @@ def export_experiments(settings: Settings, path: Path) -> int:
         experiments = [*read_experiments(store).values()]
         exported = [
             # Encoded one by one, since lists of numbers take several times the memory of their text.
-            msgspec.Raw(msgspec.json.encode(_export(stored, *tables, read_replays(store, stored.generation))))
+            msgspec.Raw(msgspec.json.encode(_export(store, stored, *tables)))
             for stored, tables in zip(
                 experiments, read_with_retired(store, experiments, "daily"), strict=True
             )
@@ -105,23 +110,34 @@ def import_experiments(settings: Settings, path: Path) -> int:
             installation.check_window(one.stored.definition.window, settings.grace)
         # Counts first: until the definitions follow, nothing can reach them.
         with spared(store, [one.stored.generation for one in read]):
-            for stored, counts, retired, replays in read:
+            for stored, counts, retired, replays, posterior in read:
                 append_delta(store, {stored.generation: counts})
                 if retired:
                     append_retired(store, stored.generation, retired)
+                if posterior:
+                    write_posteriors(store, {stored.generation: posterior})
                 restore_replays(store, stored.generation, replays)
             if not write_experiments(store, [one.stored for one in read], dict.fromkeys(names, "")):
                 raise BanditError("nothing was imported: one of the experiments was created meanwhile")
     return len(read)
 
 
-def _export(stored: StoredExperiment, counts: Counts, retired: Counts, replays: list[Replay]) -> _Exported:
+def _export(store: Store, stored: StoredExperiment, counts: Counts, retired: Counts) -> _Exported:
     definition = stored.definition.model_dump(mode="json", exclude_none=True)
     contexts = counts.contexts.encode() if counts.contexts else None
     pairs = counts.pairs.encode() if counts.pairs else None
     totals = _Table(retired.cells, _columns_of(retired)) if retired.cells else None
+    posterior = read_posterior(store, stored.generation) if stored.definition.frozen else None
     return _Exported(
-        definition, stored.archived, counts.cells, _columns_of(counts), contexts, replays, pairs, totals
+        definition,
+        stored.archived,
+        counts.cells,
+        _columns_of(counts),
+        contexts,
+        read_replays(store, stored.generation),
+        pairs,
+        totals,
+        posterior.encode() if posterior else None,
     )
 
 
@@ -159,7 +175,8 @@ def _restore(exported: _Exported, version: int) -> _Imported:
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )
-    return _Imported(stored, counts, retired, exported.replays)
+    posterior = Posterior.decode(exported.posterior) if exported.posterior else None
+    return _Imported(stored, counts, retired, exported.replays, posterior)
 
 
 def _counts_in(table: _Table, experiment: str) -> Counts:

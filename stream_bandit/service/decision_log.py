@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError
 
 from stream_bandit import limits
-from stream_bandit.kafka.clients import make_producer
+from stream_bandit.kafka.producer import LastingProducer
 from stream_bandit.service import metrics
 from stream_bandit.settings import Settings
 
@@ -25,23 +25,6 @@ class DecisionLog:
         self._settings = settings
         self._gathered: list[bytes] = []
         self._warned_at = -float(_WARN_EVERY_SECONDS)
-        self._producer = self._connect()
-
-    def add(self, decisions: list[bytes]) -> None:
-        if not self._gathered:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send)
-        self._gathered += decisions
-
-    def poll(self) -> None:
-        self._producer.poll(0)
-        metrics.QUEUED.set(len(self._producer))
-
-    def close(self) -> None:
-        self._send()
-        if left := self._producer.flush(_CLOSE_SECONDS):
-            _log.warning("stopped with decisions unpublished", extra={"decisions": left})
-
-    def _connect(self) -> Producer:
         forced = {
             "linger.ms": 100,
             "queue.buffering.max.messages": limits.QUEUED_DECISIONS,
@@ -49,20 +32,29 @@ class DecisionLog:
             "delivery.report.only.error": True,
             "on_delivery": self._on_failure,
         }
-        return make_producer(self._settings, forced)
+        self._producer = LastingProducer(settings, forced)
+
+    def add(self, decisions: list[bytes]) -> None:
+        if not self._gathered:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send)
+        self._gathered += decisions
+
+    def poll(self) -> None:
+        self._producer.poll()
+        metrics.QUEUED.set(len(self._producer))
+
+    def close(self) -> None:
+        self._send()
+        if left := self._producer.flush(_CLOSE_SECONDS):
+            _log.warning("stopped with decisions unpublished", extra={"decisions": left})
 
     def _send(self) -> None:
-        messages: list[dict[str, object]] = [{"value": decision} for decision in self._gathered]
-        self._gathered = []
-        if messages and (
-            refused := len(messages) - self._producer.produce_batch(self._settings.topic.decisions, messages)
+        decisions, self._gathered = self._gathered, []
+        if decisions and (
+            refusals := self._producer.produce_batch(self._settings.topic.decisions, decisions)
         ):
-            error = messages[-1].get("_error")
-            self._drop(refused, error)
-            if isinstance(error, KafkaError) and error.code() == KafkaError._FATAL:
-                self._drop(len(self._producer), error)
-                self._producer = self._connect()
-        self._producer.poll(0)
+            self._drop(len(refusals), refusals[-1])
+        self._producer.poll()
 
     def _on_failure(self, error: KafkaError, _message: object) -> None:
         self._drop(1, error)

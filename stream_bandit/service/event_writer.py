@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException
 
 from stream_bandit import limits
 from stream_bandit.errors import Unavailable
-from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, make_producer
+from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error
+from stream_bandit.kafka.producer import LastingProducer
 from stream_bandit.settings import Settings
 
 _POLL_SECONDS = 0.001
@@ -18,7 +19,13 @@ class EventWriter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._producer = self._connect()
+        forced = {
+            "linger.ms": 1,
+            "message.timeout.ms": int(TIMEOUT_SECONDS * 1000),
+            "queue.buffering.max.messages": 20 * limits.EVENTS_PER_REQUEST,
+            "queue.buffering.max.kbytes": 4 * limits.BODY_BYTES // 1024,
+        }
+        self._producer = LastingProducer(settings, forced)
         self._is_polling = False
 
     async def write(self, topic: str, events: Sequence[bytes]) -> None:
@@ -47,22 +54,11 @@ class EventWriter:
             raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap} is not taking events") from None
         except KafkaException as exception:
             error = exception.args[0]
-            if error.code() == KafkaError._FATAL:
-                self._producer = self._connect()
         if error:
             raise describe_error(self._settings, error)
 
-    def _connect(self) -> Producer:
-        forced = {
-            "linger.ms": 1,
-            "message.timeout.ms": int(TIMEOUT_SECONDS * 1000),
-            "queue.buffering.max.messages": 20 * limits.EVENTS_PER_REQUEST,
-            "queue.buffering.max.kbytes": 4 * limits.BODY_BYTES // 1024,
-        }
-        return make_producer(self._settings, forced)
-
     def poll(self) -> None:
-        self._producer.poll(0)
+        self._producer.poll()
 
     def _poll_while_busy(self) -> None:
         self.poll()

@@ -37,8 +37,8 @@ def write_experiments(store: Store, changed: list[StoredExperiment], expected: M
     return _definitions(store).write(entries, expected)
 
 
-def watch_experiments(store: Store) -> Watcher[StoredExperiment]:
-    return Watcher(_definitions(store), _decode)
+def watch_experiments(store: Store, lenient: bool = False) -> Watcher[StoredExperiment]:
+    return Watcher(_definitions(store), _decode, lenient)
 
 
 def _decode(blob: bytes) -> StoredExperiment:

@@ -20,6 +20,19 @@ class Stream(msgspec.Struct):
     starts: dict[int, int]
 
 
+class Cut(msgspec.Struct, frozen=True):
+    """A partition has lost its messages from `offset` on, after some had been read. Others may take their offsets."""
+
+    topic: str
+    partition: int
+    offset: int
+    read_to: int
+
+    def __str__(self) -> str:
+        at = f"{self.topic}[{self.partition}]"
+        return f"{at} was cut back to offset {self.offset} after it had been read to {self.read_to}"
+
+
 class Installation(msgspec.Struct):
     id: str
     shuffle_partitions: int
@@ -29,8 +42,8 @@ class Installation(msgspec.Struct):
     streams: dict[str, Stream]
     embedded: bool = False
     layout: int = LAYOUT
-    # Set by `rebuild`, by experiment: impressions that arrived before this time were reset, and stay out.
-    resets: dict[str, int] = {}
+    # No consumer runs until `resume` has accepted these.
+    cuts: list[Cut] = []
 
     def check_window(self, window: int, grace: int) -> None:
         if self.shuffle_retention is not None and window + grace + RETENTION_MARGIN > self.shuffle_retention:

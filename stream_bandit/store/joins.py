@@ -60,11 +60,14 @@ if (redis.call('GET', installation) or '') ~= ARGV[1] then return 0 end
 if ARGV[1] == '' and redis.call('EXISTS', states) == 1 then return -1 end
 redis.call('SET', installation, ARGV[2])
 for index = 1, #KEYS - 4 do
-  local partition = ARGV[2 + 2 * index]
+  local partition = ARGV[1 + 3 * index]
   redis.call('HSET', versions, partition, ARGV[3])
-  redis.call('HSET', states, partition, ARGV[3 + 2 * index])
+  redis.call('HSET', states, partition, ARGV[2 + 3 * index])
   redis.call('HSETNX', watermarks, partition, 0)
   redis.call('DEL', KEYS[4 + index])
+  for page, blob in pairs(cmsgpack.unpack(ARGV[3 + 3 * index])) do
+    redis.call('HSET', KEYS[4 + index], page, ARGV[blob])
+  end
 end
 return 1
 """
@@ -157,8 +160,11 @@ def write_installation(
     installation: Installation,
     previous: Installation | None,
     restarted: Mapping[int, JoinState],
+    roster_pages: Mapping[int, Mapping[int, bytes]] | None = None,
 ) -> bool:
-    """Also restarts some joins from these states, with no rows held. False if `previous` is not what is stored."""
+    """Also restarts some joins from these states, holding only the rows in `roster_pages`.
+
+    False if `previous` is not what is stored."""
     keys = [*_keys(store), *(store.key("roster", partition) for partition in restarted)]
     with store.client() as client:
         stored = client.get(keys[0])
@@ -166,9 +172,14 @@ def write_installation(
     if previous != (stored and msgspec.json.decode(stored, type=Installation)):
         return False
     arguments: list[object] = [stored or b"", msgspec.json.encode(installation), new_version()]
+    blobs: list[bytes] = []
     for partition, state in restarted.items():
-        arguments += [partition, msgspec.msgpack.encode(state)]
-    written = store.run(_INSTALL, keys, arguments)
+        # The script's msgpack has no bytes, so each page comes as the number of a later argument.
+        pages, first = (roster_pages or {}).get(partition, {}), 4 + 3 * len(restarted) + len(blobs)
+        places = {str(page): place for place, page in enumerate(pages, first)}
+        arguments += [partition, msgspec.msgpack.encode(state), msgspec.msgpack.encode(places)]
+        blobs += pages.values()
+    written = store.run(_INSTALL, keys, [*arguments, *blobs])
     if written < 0:
         raise BanditError(
             f"Redis at {store.address} has only part of namespace {store.namespace!r}: restore it from a snapshot, "

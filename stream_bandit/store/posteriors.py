@@ -24,4 +24,4 @@ def write_posteriors(store: Store, by_generation: Mapping[str, Posterior]) -> No
 
 
 def watch_posteriors(store: Store) -> Watcher[Posterior]:
-    return Watcher(_posteriors(store), Posterior.decode)
+    return Watcher(_posteriors(store), Posterior.decode, lenient=True)

@@ -14,6 +14,7 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
+from stream_bandit.store.failures import Failure, FailureLog, describe
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.posteriors import watch_posteriors
 from stream_bandit.store.versioned import any_changed
@@ -46,10 +47,11 @@ class Snapshots:
         self.is_loaded = catalog is not None
         self.problem: str | None = None
         self.refreshed_at = time.monotonic()
+        self.failures = FailureLog()
         self._store = store
         self._fallback = fallback
         self._on_change = on_change
-        self._experiments = watch_experiments(store)
+        self._experiments = watch_experiments(store, lenient=True)
         self._posteriors = watch_posteriors(store)
         self._refreshing = threading.Lock()
         self._stopping = threading.Event()
@@ -59,6 +61,8 @@ class Snapshots:
             return chooser
         if not self.is_loaded:
             raise Unavailable(self.why_not_loaded)
+        if error := self.catalog.failed.get(name) or self._experiments.unreadable.get(name):
+            raise Unavailable(str(Failure(name, "serve", describe(error))))
         raise UnknownExperiment(name)
 
     @property
@@ -72,6 +76,16 @@ class Snapshots:
             if not self._experiments.current or any_changed(self._experiments, self._posteriors):
                 self._read_changes()
             self.is_loaded, self.refreshed_at = True, time.monotonic()
+            self._note_failures()
+
+    def _note_failures(self) -> None:
+        failed = self.catalog.failed | self._experiments.unreadable
+        if unreadable := self._posteriors.unreadable:
+            names = {stored.generation: name for name, stored in self._experiments.current.items()}
+            failed |= {names[generation]: unreadable[generation] for generation in unreadable.keys() & names}
+        for name, error in failed.items():
+            self.failures.note("serve", name, error)
+        self.failures.publish(self._store)
 
     def _read_changes(self) -> None:
         are_definitions_new = bool(self._experiments.refresh())
@@ -83,7 +97,7 @@ class Snapshots:
         try:
             changed = self._posteriors.refresh()
         finally:
-            # A pause must get through even if a posterior cannot be read.
+            # A pause must get through even if Redis fails before the posteriors are read.
             if are_definitions_new:
                 self._update(self._experiments.current, self._posteriors.current)
         current = self._posteriors.current

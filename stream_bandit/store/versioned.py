@@ -68,10 +68,17 @@ class VersionedHash:
 
 
 class Watcher(Generic[_Value]):
-    """A decoded copy of a hash. `current` is replaced whole, so other threads may read it at any time."""
+    """A decoded copy of a hash. `current` is replaced whole, so other threads may read it at any time.
 
-    def __init__(self, source: VersionedHash, decode: Callable[[bytes], _Value]) -> None:
+    A value that cannot be decoded fails the refresh. If `lenient`, its field keeps its last value instead, and is
+    listed in `unreadable`."""
+
+    def __init__(
+        self, source: VersionedHash, decode: Callable[[bytes], _Value], lenient: bool = False
+    ) -> None:
         self.current: dict[str, _Value] = {}
+        self.unreadable: dict[str, Exception] = {}
+        self._lenient = lenient
         self._source = source
         self._decode = decode
         self._head: bytes | None = None
@@ -96,11 +103,18 @@ class Watcher(Generic[_Value]):
                 stale = {field for field, version in versions.items() if self._versions.get(field) != version}
                 gone = self._versions.keys() - versions.keys()
             blobs = client.hmget(source.values, list(stale)) if stale else []
-        current = self.current | {
-            field: self._decode(blob) for field, blob in zip(stale, blobs, strict=True) if blob
-        }
+        current = dict(self.current)
         for field in gone:
             current.pop(field, None)
+        self.unreadable = {field: why for field, why in self.unreadable.items() if field not in stale | gone}
+        for field, blob in zip(stale, blobs, strict=True):
+            try:
+                if blob:
+                    current[field] = self._decode(blob)
+            except Exception as error:
+                if not self._lenient:
+                    raise
+                self.unreadable[field] = error
         self.current, self._head, self._versions = current, head, versions
         return gone | (stale & current.keys())
 

@@ -70,7 +70,7 @@ def test_places_and_standing_outlast_a_renumbering():
 def test_endless_names_leave_the_labels_bounded_and_the_busy_ones_apart():
     experiment = stored(segment_by=["user"])
     definitions = SimpleNamespace(current={"banner": experiment}, refresh=lambda: True)
-    labeller, sizes = Labeller(Settings(), definitions, {}), []
+    labeller, sizes = Labeller(Settings(), definitions), []
     for chunk in range(60):
         events = [
             Impression(n, "banner", "a", context={"user": f"{chunk}-{n}"}, eligible_digest=f"{chunk}-{n}")

@@ -14,7 +14,7 @@ def test_reading_runs_by_their_ends_gives_every_messages_own_offset_and_time(siz
         Message(offset=one, timestamp=(TIMESTAMP_LOG_APPEND_TIME, at))
         for one, at in zip(offsets, appended, strict=True)
     ]
-    envelopes, progress = read_envelopes(run, 0)
+    envelopes, progress = read_envelopes(run, 0, now=0)
     assert ([column.tolist() for column in envelopes], progress) == (
         [offsets, appended, appended],
         appended[-1],

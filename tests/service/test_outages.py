@@ -6,13 +6,14 @@ from collections import Counter
 import httpx
 import pytest
 
-from stream_bandit import limits
+from stream_bandit import limits, times
 from stream_bandit.consumer.allocations import AllocationPublisher
 from stream_bandit.local.kafka import KafkaCluster
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.readiness import answers
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.store.experiments import read_experiment
+from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.posteriors import write_posteriors
 from tests.decisions.given import posterior_after
 from tests.service.calls import decide, metric, path_of, records, refusal
@@ -33,9 +34,9 @@ def install(deployment):
     stored = read_experiment(deployment.store, "ads")
     posterior = posterior_after(stored.definition, {"a": 5, "b": 200})
     write_posteriors(deployment.store, {stored.generation: posterior})
-    allocations = AllocationPublisher(deployment.settings, deployment.store)
+    allocations = AllocationPublisher(deployment.settings, deployment.store, FailureLog())
     allocations.offer(stored, posterior)
-    wait_until(lambda: allocations.tick() or records(deployment, "allocations"), 20)
+    wait_until(lambda: allocations.tick(times.now()) or records(deployment, "allocations"), 20)
 
 
 def serves_the_winner(http):

@@ -1,7 +1,7 @@
 """Commands for when something has gone wrong, or data must move."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -55,11 +55,15 @@ def rebuild(
 def resume(
     settings: "Settings",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is lost.")] = False,
+    old_messages: Annotated[
+        Literal["skip", "count"] | None,
+        typer.Option(help="For a new topic's messages that may be copies of counted ones."),
+    ] = None,
 ) -> None:
-    """Let consumers go on after Kafka has lost messages."""
+    """Let consumers go on after Kafka has lost messages, or in a mirrored cluster."""
     from stream_bandit.operations import resume
 
-    losses = resume.resume(settings, dry_run)
+    losses = resume.resume(settings, dry_run, old_messages)
     ending = "nothing was changed" if dry_run else "consumers can start again"
     print(*[*losses, ending] if losses else ["nothing is lost"], sep="\n")
 

@@ -1,0 +1,82 @@
+"""A producer that outlives fatal errors."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+from stream_bandit.kafka.clients import make_producer
+from stream_bandit.settings import Settings
+
+_Result = TypeVar("_Result")
+
+_log = logging.getLogger("stream_bandit.kafka")
+
+
+class LastingProducer:
+    """For one thread. After a fatal error the client takes nothing more, and raises from whichever call polls.
+
+    This then starts another client. Each message that the old one held gets a delivery report, so callers see only
+    failed deliveries."""
+
+    def __init__(self, settings: Settings, forced: Mapping[str, Any]) -> None:
+        self.restarts = 0
+        self._connect = partial(make_producer, settings, forced)
+        self._client = self._connect()
+
+    def __len__(self) -> int:
+        return len(self._client)
+
+    def produce(self, topic: str, value: bytes | None, key: bytes | None = None, **options: Any) -> None:
+        """Raises BufferError if the queue is full, and KafkaException if the message is refused."""
+        try:
+            self._client.produce(topic, value, key, **options)
+        except KafkaException as exception:
+            self._restart_after(exception)
+            raise
+
+    def produce_batch(self, topic: str, values: list[bytes]) -> list[KafkaError]:
+        """Returns why each value that was not queued was refused."""
+        messages: list[dict[str, Any]] = [{"value": value} for value in values]
+        if self._client.produce_batch(topic, messages) == len(messages):
+            return []
+        return [message["_error"] for message in messages if "_error" in message]
+
+    def poll(self) -> None:
+        """Serves delivery reports, without blocking."""
+        self._surviving(lambda: self._client.poll(0))
+
+    def flush(self, timeout_seconds: float) -> int:
+        """Returns how many messages are still on their way."""
+        return self._surviving(lambda: self._client.flush(timeout_seconds)) or 0
+
+    def abandon(self) -> None:
+        """Reports as failed all that is not acknowledged."""
+        self._client.purge()
+        # The fatal error may be raised once more, ahead of the reports.
+        for _ in range(2):
+            with suppress(KafkaException):
+                self._client.poll(0)
+
+    def _surviving(self, call: Callable[[], _Result]) -> _Result | None:
+        try:
+            return call()
+        except (KafkaException, SystemError) as exception:
+            self._restart_after(exception)
+            return None
+
+    def _restart_after(self, exception: Exception) -> None:
+        """Raises the exception again unless it is the fatal one."""
+        # `flush` goes on to call delivery callbacks with the error pending, and Python wraps it.
+        cause: BaseException | None = exception
+        while cause and not isinstance(cause, KafkaException):
+            cause = cause.__cause__
+        if not cause or not (cause.args[0].fatal() or cause.args[0].code() == KafkaError._FATAL):
+            raise exception
+        _log.warning("starting a new producer after a fatal error", extra={"reason": cause.args[0].str()})
+        self.abandon()
+        self._client = self._connect()
+        self.restarts += 1
