@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -14,6 +15,7 @@ DAY = 24 * HOUR
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*")
+_LEAP_SECOND = re.compile(r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):60(.*)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -39,10 +41,18 @@ def from_datetime(moment: datetime) -> int:
     return (aware - _EPOCH) // timedelta(milliseconds=1)
 
 
+def without_leap_second(text: str) -> str:
+    """Respells an RFC 3339 time in second 60 as the next minute's first second, as epoch time counts it."""
+    if match := _LEAP_SECOND.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            return (datetime.fromisoformat(match[1]) + timedelta(minutes=1)).isoformat() + match[2]
+    return text
+
+
 def parse_time(text: object) -> int:
     """Reads an RFC 3339 time or a date, as text or as YAML's own date types."""
     try:
-        return from_datetime(datetime.fromisoformat(str(text)))
+        return from_datetime(datetime.fromisoformat(without_leap_second(str(text).upper())))
     except ValueError:
         raise ValueError("expected a time such as 2027-01-31T09:00:00Z, or a date") from None
 

@@ -13,10 +13,13 @@ from stream_bandit.arrays import Ints
 from stream_bandit.errors import InvalidInput
 from stream_bandit.events.mapping import EventMapping
 from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.times import without_leap_second
 
 _Event = TypeVar("_Event", bound=msgspec.Struct)
 _Item = TypeVar("_Item")
 _CONTEXT = "context."
+_BAD_TIME = "RFC3339"
+_STAMP_IN_SECOND_60 = re.compile(rb'("timestamp"\s*:\s*")([-0-9Tt :]{16}:60)')
 
 
 class Decoded(NamedTuple):
@@ -49,12 +52,29 @@ def make_decoder(impressions: EventMapping | None, clicks: EventMapping | None) 
 def _decode_plain_impressions(
     decode: Callable[[Any], Impression], messages: Sequence[bytes | None]
 ) -> Decoded:
-    events, places, reasons = convert_each(decode, messages, np.arange(len(messages)))
+    events, places, reasons = _decode_each(decode, messages)
     return Decoded(events, places, [], _NOWHERE, reasons)
 
 
 def _decode_plain_clicks(decode: Callable[[Any], Click], messages: Sequence[bytes | None]) -> Decoded:
-    return Decoded([], _NOWHERE, *convert_each(decode, messages, np.arange(len(messages))))
+    return Decoded([], _NOWHERE, *_decode_each(decode, messages))
+
+
+def _decode_each(
+    decode: Callable[[Any], _Event], messages: Sequence[bytes | None]
+) -> tuple[list[_Event], Ints, dict[int, str]]:
+    events, places, reasons = convert_each(decode, messages, np.arange(len(messages)))
+    refused = {place: one for place, why in reasons.items() if _BAD_TIME in why and (one := messages[place])}
+    if respelled := {
+        place: new for place, one in refused.items() if (new := without_leap_seconds(one)) != one
+    }:
+        return _decode_each(decode, [respelled.get(place, one) for place, one in enumerate(messages)])
+    return events, places, reasons
+
+
+def without_leap_seconds(events: bytes) -> bytes:
+    """JSON of events in the plain shapes, with `timestamp`s that msgspec can read: it refuses second 60."""
+    return _STAMP_IN_SECOND_60.sub(lambda at: at[1] + without_leap_second(at[2].decode()).encode(), events)
 
 
 def convert_each(
@@ -120,6 +140,7 @@ class _Reader(Generic[_Event]):
                     f"wrong setting: {setting}.fields.{name}: the fields are {', '.join(names)}"
                 )
         self._fields = {name: given.get(name, name) for name in names}
+        self._timestamp_at = names.index("timestamp")
         self._context = {name.removeprefix(_CONTEXT): str(given[name]) for name in given if name not in names}
         self._where = {path: _as_list(wanted) for path, wanted in (mapping.where if mapping else {}).items()}
         self.conditions = len(self._where)
@@ -138,6 +159,19 @@ class _Reader(Generic[_Event]):
         self, objects: list[Any], places: Ints, wanted: np.ndarray, reasons: dict[int, str]
     ) -> tuple[list[_Event], Ints]:
         objects = list(compress(objects, wanted.tolist()))
+        events, kept, failures = convert_each(self._validate, self._rows(objects), places[wanted])
+        if any(_BAD_TIME in why for why in failures.values()):
+            events, kept, failures = convert_each(self._validate_leap, self._rows(objects), places[wanted])
+        reasons |= {place: re.sub(r"`\$\[(\d+)\]`", self._name_field, why) for place, why in failures.items()}
+        return events, kept
+
+    def _validate_leap(self, row: tuple[Any, ...]) -> Any:
+        """Slower, so it is only for a batch in which some time was refused."""
+        at = self._timestamp_at
+        stamp = without_leap_second(row[at]) if type(row[at]) is str else row[at]
+        return self._validate((*row[:at], stamp, *row[at + 1 :]))
+
+    def _rows(self, objects: list[Any]) -> Iterable[tuple[Any, ...]]:
         present = set().union(*objects)
         columns: dict[str, Iterable[Any]] = {
             name: _field(objects, paths, present) for name, paths in self._fields.items()
@@ -145,11 +179,7 @@ class _Reader(Generic[_Event]):
         if self._context:
             values = zip(*(_column(objects, path) for path in self._context.values()), strict=True)
             columns["context"] = [dict(zip(self._context, row, strict=True)) for row in values]
-        events, kept, failures = convert_each(
-            self._validate, zip(*columns.values(), strict=True), places[wanted]
-        )
-        reasons |= {place: re.sub(r"`\$\[(\d+)\]`", self._name_field, why) for place, why in failures.items()}
-        return events, kept
+        return zip(*columns.values(), strict=True)
 
     def _name_field(self, match: re.Match[str]) -> str:
         return f"`{' + '.join(_as_list(list(self._fields.values())[int(match[1])]))}`"

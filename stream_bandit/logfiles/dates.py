@@ -13,7 +13,7 @@ _OFFSET = "%:z"
 _FIXED_CLOCKS = [
     f"%H:%M:%S{fraction}{zone}"
     for fraction in ("", ".%3f", ".%6f", ".%9f")
-    for zone in ("", "Z", " UTC", _OFFSET)
+    for zone in ("", "Z", "z", " UTC", _OFFSET)
 ]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M:%S%.f UTC", "%H:%M", "%H:%M%#z", "%I:%M:%S %p", "%I:%M %p"]
 _EPOCH = "epoch"
@@ -66,7 +66,7 @@ class TimeReader:
         dates = [self._order_of(unread)] if first.str.contains(r"^\d\d?/\d\d?/\d{4}")[0] else _DATES
         for date in dates:
             for spelling in (
-                *(f"{date}{gap}{clock}" for gap in " T" for clock in _FIXED_CLOCKS + _CLOCKS),
+                *(f"{date}{gap}{clock}" for gap in " Tt" for clock in _FIXED_CLOCKS + _CLOCKS),
                 date,
             ):
                 if spelling not in self._read_by and not _parse(first, spelling).has_nulls():

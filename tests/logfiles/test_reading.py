@@ -9,6 +9,7 @@ import pytest
 from stream_bandit.errors import InvalidInput
 from stream_bandit.logfiles import blocks
 from stream_bandit.logfiles.log import Log
+from tests.support.rfc_3339 import RFC_3339
 
 PLAIN = "timestamp,arm,click,propensity\n2026-03-14 10:00:00,café,1,0.25\n2026-03-02 11:30:00,7,0,0.75\n"
 TIMES = [1773482400000, 1772451000000]
@@ -147,3 +148,8 @@ def test_blocks_may_be_cut_anywhere(read, monkeypatch, block_bytes):
     assert read(content) == [(f'a\n"{row}', False, str(row)) for row in range(70)]
     with pytest.raises(InvalidInput, match="row 102,"):
         read(content + "x,a,b\n")
+
+
+def test_leap_seconds_and_lower_case_are_rfc_3339(read):
+    content = "arm,click,time\n" + "".join(f"a,0,{text}\n" for text in RFC_3339)
+    assert [time for _, _, time in read(content)] == list(RFC_3339.values())
