@@ -7,8 +7,8 @@ from stream_bandit.store.connection import Store
 
 _CLAIM = """#!lua
 local kept = {}
-for i, key in ipairs(KEYS) do
-  local arm, replacing, lifetime = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
+for i = 1, #ARGV / 3 do
+  local key, arm, replacing, lifetime = KEYS[i], ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
   local current = redis.call('GET', key)
   if current and current ~= replacing then
     kept[i] = current
@@ -32,6 +32,7 @@ class Claim(NamedTuple):
 
 def claim_arms(store: Store, claims: Sequence[Claim]) -> list[str | None]:
     """For each claim, the other arm that the unit keeps, or None if the claim stood."""
-    keys = [store.key("sticky", claim.unit_key) for claim in claims]
+    # With no claims it only asks whether Redis takes writes, but a script must still name a key.
+    keys = [store.key("sticky", claim.unit_key) for claim in claims] or [store.key("sticky")]
     kept = store.run(_CLAIM, keys, [part for claim in claims for part in claim[1:]])
     return [arm.decode() or None for arm in kept]

@@ -1,12 +1,14 @@
 """Each kind of Redis URL, with right and wrong credentials."""
 
 import pytest
+import redis
 
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.settings import load_settings
 from stream_bandit.store.connection import Store
+from stream_bandit.store.sticky import claim_arms
 from tests.topologies.loop import SECRET, assert_no_secret
 
 COUNT = "return redis.call('INCR', KEYS[1])"
@@ -44,6 +46,44 @@ def test_a_sentinel_that_is_down_is_passed_over(sentinel):
     assert count(sentinel.url.replace("/bandit", "/bandit/4")) == 1
 
 
+def test_a_sentinels_database_may_be_an_option(sentinel):
+    assert count(sentinel.url + "&db=5") == 1
+    assert count(sentinel.url.replace("/bandit", "/bandit/5")) == 2
+
+
+def test_a_clusters_own_options_are_read_by_their_types(cluster):
+    options = "&dynamic_startup_nodes=false&require_full_coverage=0&reinitialize_steps=2&db=0"
+    with Store(load_settings(redis_url=cluster.url + options)).client() as client:
+        nodes = client.nodes_manager
+        assert (nodes._dynamic_startup_nodes, nodes._require_full_coverage) == (False, False)
+        assert client.reinitialize_steps == 2
+    assert count(cluster.url + options) == count(cluster.url) - 1
+
+
+def test_tls_may_be_an_option(tls_redis):
+    assert count(tls_redis.url.replace("rediss:", "redis:") + "&ssl=true&decode_responses=false&db=7") == 1
+
+
+def test_no_option_makes_a_command_run_twice(tmp_path):
+    with RedisServer(tmp_path) as server:
+        store = Store(load_settings(redis_url=f"{server.url}?retry_on_timeout=true&socket_timeout=0.2"))
+        with pytest.raises(Unavailable, match="Timeout"), store.client() as client:
+            client.blpop("nothing", 1)
+        # The store's one connection, and this one.
+        assert redis.Redis.from_url(server.url).info()["total_connections_received"] == 2
+
+
+def test_every_script_names_a_key(tmp_path):
+    """Some managed services refuse one that does not. The service's question whether Redis is back has no claims."""
+    with RedisServer(tmp_path) as server, redis.Redis.from_url(server.url).monitor() as monitor:
+        store = Store(load_settings(redis_url=server.url))
+        assert claim_arms(store, []) == []
+        sent = next(one["command"] for one in monitor.listen() if one["command"].startswith("EVALSHA"))
+        assert sent.split()[2:] == ["1", store.key("sticky")]
+        with pytest.raises(AssertionError):
+            store.run("return 1", [])
+
+
 def test_a_certificate_from_an_unknown_authority_is_refused(tls_redis):
     with pytest.raises(Unavailable, match="certificate verify failed"):
         count(tls_redis.url.partition("?")[0])
@@ -76,6 +116,12 @@ def test_a_user_name_an_encoded_password_and_a_socket(tmp_path_factory):
         f"redis://{HOST}?password=a&{SECRET}=b",
         f"redis://{HOST}?password=a@{SECRET}",
         f"redis://:{SECRET}@{HOST},{HOST}",
+        f"redis://:{SECRET}@{HOST}?dynamic_startup_nodes=false",
+        f"redis://:{SECRET}@{HOST}?decode_responses=true",
+        f"redis://{HOST}?socket_timeout={SECRET}",
+        f"redis+cluster://{HOST}?reinitialize_steps={SECRET}",
+        f"redis+cluster://:{SECRET}@{HOST}?read_from_replicas=true",
+        f"redis+cluster://:{SECRET}@{HOST}?db=1",
         f"redis+sentinel://:{SECRET}@{HOST}",
         f"redis+sentinel://:{SECRET}@{HOST}/service/db",
     ],
