@@ -105,11 +105,12 @@ def prepare_topics(
     if cluster.embedded:
         return Prepared(found, None, [])
     missing = [plan for plan in plans if plan.name not in found]
+    notes = [f"created topic {plan.name}" for plan in missing]
     if missing:
-        topics.create_topics(settings, cluster, missing)
+        notes += topics.create_topics(settings, cluster, missing)
         found = _wait_for_topics(settings, cluster, names)
     configs = topics.read_configs(settings, cluster, names)
-    notes = [f"created topic {plan.name}" for plan in missing] + topics.check_configs(settings, configs)
+    notes += topics.check_configs(settings, configs) + topics.check_replicas(settings, cluster)
 
     shuffle = plans[names.index(settings.topic.shuffle)]
     retention = int(configs[shuffle.name].get("retention.ms", -1))

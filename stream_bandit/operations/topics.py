@@ -1,5 +1,8 @@
 """The topics that a namespace needs, the rights to use them, and their creation and checks."""
 
+from collections import defaultdict
+from concurrent.futures import Future
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -18,6 +21,32 @@ from stream_bandit.times import DAY, HOUR
 DEFAULT_PARTITIONS = 12
 DEFAULT_LONGEST_WINDOW = 7 * DAY
 _MESSAGE_BYTES = 1_048_588
+_REPLICAS = 3
+_CLUSTERS_DEFAULT = -1
+
+# What counting can do without, least useful first, and what may follow. Only allocations can do without the size.
+_OPTIONAL = {
+    "segment.bytes": "old records may be compacted later",
+    "segment.ms": "old records may be compacted later",
+    "min.insync.replicas": "if that is 1, a broker's death can lose messages",
+    "max.message.bytes": "a very large allocation may not be published",
+    "message.timestamp.type": "records may carry their producers' times",
+}
+_MAY_BE_A_PROPERTY = {
+    KafkaError.INVALID_CONFIG,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.UNKNOWN,
+}
+_REFUSALS = _MAY_BE_A_PROPERTY | {
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.UNSUPPORTED_VERSION,
+    KafkaError._UNSUPPORTED_FEATURE,
+}
+_BY_HAND = "`stream-bandit init --print` lists the topics for an administrator to create"
+_START_BROKERS = f"Start the brokers that are down; or {_BY_HAND}"
 
 
 class TopicPlan(msgspec.Struct):
@@ -66,28 +95,95 @@ def plan_acls(settings: Settings) -> list[Acl]:
     ]
 
 
-def create_topics(settings: Settings, cluster: Cluster, plans: list[TopicPlan]) -> None:
+def create_topics(settings: Settings, cluster: Cluster, plans: list[TopicPlan]) -> list[str]:
+    """Returns a note for each property that Kafka would not take. Raises BanditError if it refuses anything else."""
+    replicas = _replication_factor(settings, cluster)
+    in_sync = {} if replicas == _CLUSTERS_DEFAULT else {"min.insync.replicas": str(max(replicas - 1, 1))}
+    choices = {
+        plan.name: _configs_to_try(plan.config | in_sync, plan.name == settings.topic.allocations)
+        for plan in plans
+    }
+    left_out: dict[str, list[str]] = defaultdict(list)
+    while plans:
+        configs = {plan.name: choices[plan.name].pop(0) for plan in plans}
+        topics = [NewTopic(plan.name, plan.partitions, replicas, config=configs[plan.name]) for plan in plans]
+        asked, refused = cluster.admin.create_topics(topics, request_timeout=30), []
+        for plan in plans:
+            if (error := _refusal(settings, asked[plan.name])) is None:
+                for key in sorted((plan.config | in_sync).keys() - configs[plan.name].keys()):
+                    left_out[key].append(plan.name)
+            elif error.code() in _MAY_BE_A_PROPERTY and choices[plan.name]:
+                refused.append(plan)
+            else:
+                advice = _START_BROKERS if error.code() == KafkaError.INVALID_REPLICATION_FACTOR else _BY_HAND
+                raise _refused(settings, f"create topic {plan.name}", error, advice)
+        plans = refused
+    return [
+        f"Kafka refused {key} on {', '.join(sorted(names))}, so its own setting stands: {_OPTIONAL[key]}"
+        for key, names in left_out.items()
+    ]
+
+
+def _configs_to_try(config: dict[str, str], is_size_optional: bool) -> list[dict[str, str]]:
+    """The whole first, then without each choice of its optional properties, the fewest first.
+
+    Services word their refusals in their own ways, and some name no property."""
+    optional = [
+        key for key in _OPTIONAL if key in config and (is_size_optional or key != "max.message.bytes")
+    ]
+    return [
+        {key: value for key, value in config.items() if key not in dropped}
+        for count in range(len(optional) + 1)
+        for dropped in combinations(optional, count)
+    ]
+
+
+def _replication_factor(settings: Settings, cluster: Cluster) -> int:
+    """From the cluster's settings, since a count of its brokers would miss those that are down.
+
+    Kafka's default is 1 however large the cluster, so the number that it keeps of its own offsets counts too."""
     with kafka_errors(settings):
-        replicas = min(len(cluster.admin.list_topics(timeout=TIMEOUT_SECONDS).brokers), 3)
-        in_sync = {"min.insync.replicas": str(max(replicas - 1, 1))}
-        topics = [
-            NewTopic(plan.name, plan.partitions, replicas, config=plan.config | in_sync) for plan in plans
-        ]
-        for future in cluster.admin.create_topics(topics, request_timeout=30).values():
-            try:
-                future.result()
-            except KafkaException as exception:
-                if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
+        alive = cluster.admin.list_topics(timeout=TIMEOUT_SECONDS).brokers
+    resource = ConfigResource(ResourceType.BROKER, str(min(alive)))
+    try:
+        config = cluster.admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[
+            resource
+        ].result()
+        default, of_offsets = (
+            int(config[f"{of}.replication.factor"].value) for of in ("default", "offsets.topic")
+        )
+    except (KafkaException, KeyError, TypeError):
+        # Managed services hide their brokers' settings, and not every account may read them.
+        return _REPLICAS if len(alive) >= _REPLICAS else _CLUSTERS_DEFAULT
+    return max(default, min(max(of_offsets, len(alive)), _REPLICAS))
 
 
 def set_retention(settings: Settings, cluster: Cluster, plan: TopicPlan) -> None:
-    entry = ConfigEntry(
-        "retention.ms", plan.config["retention.ms"], incremental_operation=AlterConfigOpType.SET
-    )
+    retention = plan.config["retention.ms"]
+    entry = ConfigEntry("retention.ms", retention, incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource(ResourceType.TOPIC, plan.name, incremental_configs=[entry])
+    if error := _refusal(settings, cluster.admin.incremental_alter_configs([resource])[resource]):
+        advice = "Have an administrator set it, or give a shorter --longest-window"
+        raise _refused(settings, f"set retention.ms={retention} on topic {plan.name}", error, advice)
+
+
+def _refusal(settings: Settings, answer: Future[Any]) -> KafkaError | None:
+    """An answer that would be the same if asked again. Raises for an outage, and for missing rights."""
     with kafka_errors(settings):
-        cluster.admin.incremental_alter_configs([resource])[resource].result()
+        try:
+            answer.result()
+        except KafkaException as exception:
+            error: KafkaError = exception.args[0]
+            if error.code() in _REFUSALS:
+                return error
+            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+    return None
+
+
+def _refused(settings: Settings, action: str, error: KafkaError, advice: str) -> BanditError:
+    cause = " ".join(error.str().split()).rstrip(".")
+    return BanditError(f"Kafka at {settings.kafka_bootstrap} refused to {action}: {cause}. {advice}")
 
 
 def read_configs(settings: Settings, cluster: Cluster, names: list[str]) -> dict[str, dict[str, Any]]:
@@ -121,3 +217,16 @@ def check_configs(settings: Settings, configs: dict[str, dict[str, Any]]) -> lis
         for name in (topic.allocations, topic.replays)
         if configs[name].get("cleanup.policy") != "compact"
     ]
+
+
+def check_replicas(settings: Settings, cluster: Cluster) -> list[str]:
+    name = settings.topic.shuffle
+    with kafka_errors(settings):
+        found = cluster.admin.list_topics(name, TIMEOUT_SECONDS)
+    if len(found.brokers) > 1 and any(
+        len(one.replicas) == 1 for one in found.topics[name].partitions.values()
+    ):
+        return [
+            f"topic {name} has one replica, so counting stops while any broker is down: give the topics more"
+        ]
+    return []
