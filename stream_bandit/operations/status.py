@@ -74,7 +74,7 @@ class StatusReader:
         covered = {
             at: coverage_of(states, installation, at)
             if at.topic in installation.streams
-            and installation.streams[at.topic].topic_id == topics[at.topic].id
+            and topics[at.topic].has_id(installation.streams[at.topic].topic_id)
             else Coverage(beginnings[at], 0, False)
             for at in partitions
         }
