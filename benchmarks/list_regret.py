@@ -100,7 +100,7 @@ def _row(name: str, other: str, most: float, regrets: list[list[float]]) -> Row:
 
 
 def run(quick: bool = False, only: str = "") -> list[Row]:
-    rows = simulated(2 if quick else 10, only)
+    rows = simulated(2 if quick else 20, only)
     return [*rows, live(*((2, 3) if quick else (4, 20)))] if only in "live" else rows
 
 

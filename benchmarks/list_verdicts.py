@@ -56,7 +56,10 @@ SCENARIOS = {
     "12 identical ads, the holdout's only on the best placement": Scenario(_IDENTICAL, _HELD),
     "The same, with the placement named": Scenario(_IDENTICAL, _HELD, policy="placement"),
     "30 identical ads, 3 slots": Scenario(partial(spread_out, slots=(1, 0.6, 0.4)), _HELD, steps=8),
-    "30 ads, one three times as good": Scenario(partial(spread_out, lift=2), {}, "arm-0", 60),
+    "30 ads, one three times as good": Scenario(partial(spread_out, lift=2), {}, "arm-0", 400),
+    "30 ads, one three times as good, floor 0.2": Scenario(
+        partial(spread_out, lift=2), {"floor": 0.2}, "arm-0", 100
+    ),
     "One list of 4, one 20% better, floor 0.2": Scenario(one_list, {"floor": 0.2}, "arm-0", 100),
     "The same, without digests": Scenario(one_list, {"floor": 0.2}, "arm-0", 100, "no-digest"),
 }

@@ -35,7 +35,8 @@ class LastingProducer:
         try:
             self._client.produce(topic, value, key, **options)
         except KafkaException as exception:
-            self._restart_after(exception)
+            if _is_fatal(exception):
+                self._restart(exception)
             raise
 
     def produce_batch(self, topic: str, values: list[bytes]) -> list[KafkaError]:
@@ -64,19 +65,22 @@ class LastingProducer:
     def _surviving(self, call: Callable[[], _Result]) -> _Result | None:
         try:
             return call()
-        except (KafkaException, SystemError) as exception:
-            self._restart_after(exception)
-            return None
+        except KafkaException as exception:
+            if not _is_fatal(exception):
+                raise
+            self._restart(exception)
+        except SystemError as exception:
+            # `flush` goes on to call delivery callbacks while the fatal error is pending, which garbles it.
+            self._restart(exception)
+        return None
 
-    def _restart_after(self, exception: Exception) -> None:
-        """Raises the exception again unless it is the fatal one."""
-        # `flush` goes on to call delivery callbacks with the error pending, and Python wraps it.
-        cause: BaseException | None = exception
-        while cause and not isinstance(cause, KafkaException):
-            cause = cause.__cause__
-        if not cause or not (cause.args[0].fatal() or cause.args[0].code() == KafkaError._FATAL):
-            raise exception
-        _log.warning("starting a new producer after a fatal error", extra={"reason": cause.args[0].str()})
+    def _restart(self, reason: Exception) -> None:
+        _log.warning("starting a new producer after a fatal error", extra={"reason": str(reason)})
         self.abandon()
         self._client = self._connect()
         self.restarts += 1
+
+
+def _is_fatal(exception: KafkaException) -> bool:
+    error: KafkaError = exception.args[0]
+    return error.fatal() or error.code() == KafkaError._FATAL

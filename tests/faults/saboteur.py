@@ -4,6 +4,7 @@ import os
 import pkgutil
 import signal
 import sys
+import time
 
 from stream_bandit.cli.main import main
 from stream_bandit.consumer.join import Joiner
@@ -65,12 +66,42 @@ def remove_commit_check():
     joins._COMMIT = joins._COMMIT.replace(check, "if false then")
 
 
+def break_for(target, name, name_in):
+    """Makes a function raise for one experiment. `name_in` finds the experiment among the arguments."""
+    owner_name, _, attribute = target.replace(":", ".").rpartition(".")
+    owner = pkgutil.resolve_name(f"stream_bandit.{owner_name}")
+    original = getattr(owner, attribute)
+
+    def broken(*arguments, **options):
+        if name_in(*arguments) == name:
+            raise RuntimeError("broken on purpose")
+        return original(*arguments, **options)
+
+    setattr(owner, attribute, broken)
+
+
+def move_clock(hours):
+    seconds, nanoseconds = time.time, time.time_ns
+    time.time = lambda: seconds() + hours * 3600
+    time.time_ns = lambda: nanoseconds() + hours * 3600 * 10**9
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["kill" | "freeze" as how, step, calls]:
             strike_at(step, int(calls), signal.SIGKILL if how == "kill" else signal.SIGSTOP)
         case ["no-source-offset-check"]:
             remove_source_offset_check()
+        case ["break", name]:
+            for target in ("consumer.labelling:cell_of", "consumer.fit:fit"):
+                break_for(target, name, lambda experiment, *_: experiment.name)
+            break_for(
+                "consumer.allocations:build_allocation", "sidebar", lambda stored, *_: stored.definition.name
+            )
+        case ["clock", hours]:
+            move_clock(int(hours))
+        case ["no-progress"]:
+            Position._progress = lambda *_: [0]
         case ["no-join"]:
             Joiner.step = lambda *_: False
         case ["no-commit-check"]:

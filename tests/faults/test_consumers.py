@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from stream_bandit import times
 from tests.faults.harness import Load, start_sabotaged, wait_for_consumers
 from tests.faults.saboteur import STEPS
 from tests.support import traffic
@@ -69,3 +70,14 @@ def test_without_the_source_offset_check_the_suite_fails(system):
     start_sabotaged(system, "no-source-offset-check")
     with pytest.raises(AssertionError, match="tallies differ"):
         traffic.assert_exact(system, load.events)
+
+
+@pytest.mark.parametrize("hours", [2, -2])
+def test_a_consumer_with_a_wrong_clock_closes_nothing_early(system, hours):
+    events = traffic.untidy_events(3000)
+    start_sabotaged(system, "clock", hours)
+    traffic.send(system, [event for event in events if "arm" in event])
+    sent_at = times.now()
+    assert wait_until(lambda: (progress := system.status()["progress"]) > sent_at and progress) <= times.now()
+    traffic.send(system, [event for event in events if "arm" not in event])
+    traffic.assert_exact(system, events)

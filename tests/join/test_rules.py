@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from stream_bandit import limits
 from stream_bandit.arrays import hash_order
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell
@@ -188,3 +189,27 @@ def test_an_open_impression_takes_at_most_64_bytes():
 def test_hashes_are_ordered_even_when_only_their_low_bits_differ(bits, size):
     hashes = np.random.default_rng(0).integers(2**bits, size=size, dtype=np.uint64)
     assert hash_order(hashes).tolist() == hashes.argsort(kind="stable").tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_impression_takes_only_its_earliest_clicks_in_any_order_and_holds_no_others(seed):
+    rng, most = np.random.default_rng(seed), limits.CLICKS_PER_IMPRESSION
+    clicks = [
+        click("x", at, 0, event_id=f"e{at}", value=at)
+        for at in rng.integers(3 * most, size=6 * most).tolist()
+    ]
+    events = [*clicks[: seed * most], impression("x"), *clicks[seed * most :]]
+    join = MemoryJoin({"e": {"window": WINDOW, "reward": "revenue"}}, GRACE)
+    for first in range(0, len(events), 700):
+        # No progress is made, so no copy is certain to be one.
+        join.route(events[first : first + 700], first)
+        join.drain()
+        if seed:
+            join.restart()
+    join.drain()
+
+    earliest = sorted({one["value"] for one in clicks})[:most]
+    assert join.totals(columns.REWARD) == {("e", "a"): sum(earliest)}
+    assert (join.tallies["repeat_rewards"], join.tallies["duplicates"]) == (most - 1, len(clicks) - most)
+    assert join.join.held.size <= most + 2
+    assert join.state.flooded_at == T
