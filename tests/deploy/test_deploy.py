@@ -94,6 +94,14 @@ def test_kubernetes_probes_and_budgets_match_their_pods(monkeypatch):
         )
 
 
+def test_keda_can_look_up_the_brokers_from_its_own_namespace():
+    built = manifests("autoscaled")
+    (shared,) = (each["data"] for (kind, _), each in built.items() if kind == "ConfigMap")
+    triggers = built["ScaledObject", "stream-bandit-consume"]["spec"]["triggers"]
+    (brokers,) = {shared[trigger["metadata"]["bootstrapServersFromEnv"]] for trigger in triggers}
+    assert re.fullmatch(r"[\w-]+\.[\w-]+\.svc\.cluster\.local:\d+", brokers)
+
+
 def test_keda_watches_the_groups_that_consumers_commit_to(deployment):
     built = manifests("autoscaled")
     scaling = built["ScaledObject", "stream-bandit-consume"]["spec"]

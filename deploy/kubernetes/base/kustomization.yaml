@@ -10,7 +10,8 @@ images:
 configMapGenerator:
   - name: stream-bandit
     literals:
-      - STREAM_BANDIT_KAFKA_BOOTSTRAP=kafka:9092
+      # A full name, since KEDA looks it up from its own namespace.
+      - STREAM_BANDIT_KAFKA_BOOTSTRAP=kafka.default.svc.cluster.local:9092
       - STREAM_BANDIT_NAMESPACE=bandit
 
 patches:
