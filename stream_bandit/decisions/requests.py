@@ -12,6 +12,7 @@ from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.decisions.shapes import Context, DecideRequest
 from stream_bandit.errors import InvalidInput
 from stream_bandit.events.features import Features
+from stream_bandit.events.shapes import check_integer
 from stream_bandit.experiments.changes import quoted
 from stream_bandit.experiments.definition import Experiment
 
@@ -36,11 +37,16 @@ def as_list(arms: Iterable[str | int]) -> list[Any]:
 
 
 def check_fields(**fields: object) -> None:
-    """Holds a Python caller's arguments to the rules of a request over HTTP."""
+    """Holds a Python caller's arguments to the rules of a request over HTTP, and any integer name to its length."""
     try:
-        msgspec.convert({"experiment": "any", **fields}, DecideRequest)
+        request = msgspec.convert({"experiment": "any", **fields}, DecideRequest)
     except msgspec.ValidationError as error:
         raise InvalidInput(describe_mismatch(error)) from None
+    for index, arm in enumerate(request.arms or ()):
+        if type(arm) is int:
+            check_integer(f"arms[{index}]", arm, limits.NAME_LENGTH)
+    if type(request.placement) is int:
+        check_integer("placement", request.placement, limits.NAME_LENGTH)
 
 
 def plain_value(value: object) -> object:

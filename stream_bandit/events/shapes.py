@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from stream_bandit import limits
+from stream_bandit.errors import InvalidInput
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
@@ -38,3 +39,23 @@ class Click(Struct, gc=False, omit_defaults=True):
     value: Annotated[float, Meta(ge=-limits.REWARD_VALUE, le=limits.REWARD_VALUE)] | None = None
     outcome: Name | None = None
     event_id: Id | None = None
+
+
+_LENGTHS: dict[type, dict[str, int]] = {
+    Impression: {"impression_id": limits.ID_LENGTH}
+    | dict.fromkeys(("experiment", "arm", "placement"), limits.NAME_LENGTH),
+    Click: {"impression_id": limits.ID_LENGTH, "event_id": limits.ID_LENGTH, "outcome": limits.NAME_LENGTH},
+}
+
+
+def check_integers(event: Impression | Click, prefix: str = "") -> None:
+    """Raises InvalidInput, naming the field after `prefix`. It is not a `__post_init__`, which would slow consumers."""
+    for field, length in _LENGTHS[type(event)].items():
+        if type(value := getattr(event, field)) is int:
+            check_integer(prefix + field, value, length)
+
+
+def check_integer(field: str, value: int, length: int) -> None:
+    """An integer stands for its text, and has the same limit. msgspec cannot bound one beyond 64 bits."""
+    if value.bit_length() > length and not -(10 ** (length - 1)) < value < 10**length:
+        raise InvalidInput(f"{field}: expected `int` of length <= {length}")
