@@ -10,8 +10,17 @@ import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from stream_bandit.service.server import UVICORN_OPTIONS
-
+_UVICORN_OPTIONS = {
+    "loop": "uvloop",
+    "http": "httptools",
+    "ws": "none",
+    "lifespan": "off",
+    "access_log": False,
+    "log_config": None,
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_keep_alive": 75,
+}
 _CONSTANT = b'{"decisions":[{"arm":"blue"}]}'
 _HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(_CONSTANT))]
 
@@ -48,4 +57,4 @@ def sampling() -> FastAPI:
 
 if __name__ == "__main__":
     app = constant if sys.argv[1] == "constant" else sampling()
-    uvicorn.run(app, port=int(sys.argv[2]), lifespan="off", **UVICORN_OPTIONS | {"http": "httptools"})
+    uvicorn.run(app, port=int(sys.argv[2]), **_UVICORN_OPTIONS)

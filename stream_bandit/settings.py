@@ -22,7 +22,7 @@ from pydantic import (
 
 from stream_bandit.errors import InvalidInput, describe_invalid
 from stream_bandit.events.mapping import EventMapping, Topic
-from stream_bandit.times import DAY, MINUTE, Duration
+from stream_bandit.times import DAY, MINUTE, SECOND, Duration
 from stream_bandit.yaml_files import read_yaml
 
 ENV_PREFIX = "STREAM_BANDIT_"
@@ -89,6 +89,10 @@ class Settings(BaseModel):
     manage_keys: _Keys = ()
     allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     publish_decisions: bool = True
+    # A load balancer must be the one to close an idle connection. Google Cloud's does so after 600 s.
+    keep_alive: Duration = Field(620 * SECOND, ge=SECOND)
+    client_timeout: Duration = Field(30 * SECOND, ge=SECOND)
+    stop_delay: Duration = 0
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

@@ -38,7 +38,11 @@ def running_services(store: Store, directory: Path, port: int) -> Iterator[list[
     ):
         service.wait_ready(lambda: answers(f"http://{HOST}:{port}/readyz"))
         consumer.wait_ready(lambda: _is_counting(store))
-        yield [consumer, service]
+        try:
+            yield [consumer, service]
+        finally:
+            # After SIGTERM it would wait for an open dashboard's idle connections.
+            service.signal(signal.SIGINT)
 
 
 def _is_counting(store: Store) -> bool:

@@ -27,9 +27,8 @@ def create_api(worker: Worker) -> FastAPI:
         redoc_url=None,
         static_url=DOCS_ASSETS,
         swagger_ui_parameters={"validatorUrl": None},
-        lifespan=worker.running,
     )
-    for kind in (HTTPException, BanditError, RequestValidationError, Exception):
+    for kind in (HTTPException, BanditError, RequestValidationError):
         api.add_exception_handler(kind, _as_problem)
 
     api.include_router(_ad_server_routes())
@@ -71,7 +70,9 @@ def _health_routes(worker: Worker) -> APIRouter:
 
     @routes.get("/readyz")
     async def ready() -> dict[str, str]:
-        """Snapshots are loaded, so decisions can be made."""
+        """Snapshots are loaded, so decisions can be made, and the service is not stopping."""
+        if worker.is_stopping:
+            raise Unavailable("the service is stopping")
         if not worker.snapshots.is_loaded:
             raise Unavailable(worker.snapshots.why_not_loaded)
         return {"status": "ready"}

@@ -7,6 +7,7 @@ import msgspec
 from stream_bandit import limits
 from stream_bandit.decisions.requests import check_size
 from stream_bandit.decisions.shapes import DecideRequest
+from stream_bandit.events.shapes import check_integer
 from stream_bandit.service import metrics
 from stream_bandit.service.bodies import decode_body
 from stream_bandit.service.worker import Worker
@@ -24,9 +25,11 @@ class DecideRoute:
         self._worker = worker
         self._requests = 0
 
-    async def answer(self, body: bytes) -> bytes:
+    async def answer(self, body: bytearray) -> bytes:
         worker, began = self._worker, time.time()
         request = decode_body(_REQUEST, body)
+        if type(request.unit) is int:
+            check_integer("unit", request.unit, limits.ID_LENGTH)
         name, slots, count = str(request.experiment), request.slots or 1, request.count or 1
         chooser = worker.snapshots.chooser(name)
         if slots > 1 or count > 1:

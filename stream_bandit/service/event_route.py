@@ -5,6 +5,7 @@ from starlette.exceptions import HTTPException
 
 from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
+from stream_bandit.events.shapes import Impression, check_integers
 from stream_bandit.service import metrics
 from stream_bandit.service.bodies import decode_body
 from stream_bandit.service.worker import Worker
@@ -17,13 +18,14 @@ class EventRoute:
 
     def __init__(self, worker: Worker, kind: str, shape: type) -> None:
         self._writer = worker.events
+        self._context_filter = worker.context_filter if shape is Impression else None
         self._kind = kind
         self._topic: str = getattr(worker.settings.topic, kind)
         self._is_read_plainly = _is_read_plainly(worker.settings, self._topic, kind)
         self._decoder = msgspec.json.Decoder(shape | list[shape])  # type: ignore[valid-type]
         self._accepted = metrics.EVENTS.labels(kind)
 
-    async def answer(self, body: bytes) -> bytes:
+    async def answer(self, body: bytearray) -> bytes:
         if not self._is_read_plainly:
             raise HTTPException(
                 409,
@@ -31,8 +33,15 @@ class EventRoute:
                 "misread. Write to Kafka in that shape, or name your own topics under `topics` in the mapping",
             )
         decoded = decode_body(self._decoder, body)
-        events = _encode(decoded if isinstance(decoded, list) else [decoded])
-        await self._writer.write(self._topic, events)
+        events = decoded if isinstance(decoded, list) else [decoded]
+        encoded = _encode(events)
+        for index, (event, text) in enumerate(zip(events, encoded, strict=True)):
+            # A shorter event can hold no integer that is too long.
+            if len(text) > limits.NAME_LENGTH:
+                check_integers(event, f"[{index}]." if events is decoded else "")
+        if self._context_filter and await self._context_filter.trim(events):
+            encoded = _encode(events)
+        await self._writer.write(self._topic, encoded)
         self._accepted.inc(len(events))
         return b'{"accepted":%d}' % len(events)
 

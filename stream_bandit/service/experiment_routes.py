@@ -23,7 +23,7 @@ from stream_bandit.operations.apply import (
     archive_experiment,
     update_experiment,
 )
-from stream_bandit.service.bodies import decode_body, read_body
+from stream_bandit.service.bodies import decode_body
 from stream_bandit.service.openapi import gives, reference, takes
 from stream_bandit.service.worker import Worker
 from stream_bandit.store.experiments import read_experiment, watch_experiments
@@ -43,7 +43,7 @@ class _NamedRoute(APIRoute):
 
 
 async def _read_fields(request: Request) -> dict[str, Any]:
-    return decode_body(_OBJECT, await read_body(request.receive))
+    return decode_body(_OBJECT, await request.body())
 
 
 async def _read_precondition(

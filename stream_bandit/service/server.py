@@ -1,39 +1,30 @@
-"""Runs the service in one process or several."""
+"""Runs the service in one process or several, until a signal."""
 
+import asyncio
+import logging
+import multiprocessing
 import os
-import pickle
 import signal
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
-from typing import Any
+from contextlib import closing
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 
-import uvicorn
-from starlette.types import ASGIApp
+import uvloop
 
 from stream_bandit.errors import BanditError
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.logs import configure_logs
 from stream_bandit.service.guard import check_exposure
-from stream_bandit.service.protocol import Protocol
 from stream_bandit.settings import Settings
+from stream_bandit.times import SECOND
 
-# uvicorn starts each worker afresh, from an import path.
-_SETTINGS_VARIABLE = "_STREAM_BANDIT_WORKER_SETTINGS"
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_IDLE_SECONDS = 3
 
-UVICORN_OPTIONS: dict[str, Any] = {
-    "loop": "uvloop",
-    "http": Protocol,
-    "ws": "none",
-    "access_log": False,
-    "log_config": None,
-    "proxy_headers": False,
-    "server_header": False,
-    # Longer than load balancers keep an idle connection, so that they never reuse one that is closing.
-    "timeout_keep_alive": 75,
-    "timeout_graceful_shutdown": 5,
-}
+_log = logging.getLogger("stream_bandit.service")
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -41,34 +32,90 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     check_exposure(settings, host)
     # Wrong client properties are reported once from here, not as a traceback from each worker.
     make_producer(settings)
-    _check_address(host, port)
-    configure_logs(settings.log_level)
-    os.environ[_SETTINGS_VARIABLE] = pickle.dumps(settings).hex()
-    # uvicorn shuts down cleanly and then passes the signal on, which would otherwise read as a failure.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
-    with ExitStack() as stack:
-        if workers > 1:
-            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-bandit-metrics-"))
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = directory
-        app = f"{__name__}:{create_app.__name__}"
-        uvicorn.run(
-            app, factory=True, host=host, port=port, workers=workers, lifespan="on", **UVICORN_OPTIONS
-        )
+    sockets = asyncio.run(_bind(host, port))
+    if workers == 1:
+        return _work(settings, sockets)
+    with tempfile.TemporaryDirectory(prefix="stream-bandit-metrics-") as directory:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = directory
+        return _supervise(settings, sockets, workers)
 
 
-def create_app() -> ASGIApp:
-    # prometheus_client reads its directory from the environment when it is first imported.
-    from stream_bandit.service.front import Front
-
-    settings: Settings = pickle.loads(bytes.fromhex(os.environ[_SETTINGS_VARIABLE]))
-    configure_logs(settings.log_level)
-    return Front(settings)
-
-
-def _check_address(host: str, port: int) -> None:
+async def _bind(host: str, port: int) -> list[socket.socket]:
+    """A socket for each of the host's addresses. They refuse connections until a worker can answer."""
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        server = await asyncio.get_running_loop().create_server(
+            asyncio.Protocol, "" if host == "::" else host, port, start_serving=False
+        )
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address here"
         raise BanditError(f"cannot listen on {host}:{port}: {reason}") from None
+    with closing(server):
+        return [each.dup() for each in server.sockets]
+
+
+def _begin_process(settings: Settings) -> None:
+    configure_logs(settings.log_level)
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def _supervise(settings: Settings, sockets: list[socket.socket], count: int) -> None:
+    """Replaces a worker that is killed. One that fails by itself would do so again, so that ends the service."""
+    _begin_process(settings)
+    workers: dict[object, BaseProcess] = {}
+    try:
+        while True:
+            while len(workers) < count:
+                started = multiprocessing.get_context("spawn").Process(target=_work, args=(settings, sockets))
+                started.start()
+                workers[started.sentinel] = started
+            ended = workers.pop(wait([each.sentinel for each in workers.values()])[0])
+            ended.join()
+            if (ended.exitcode or 0) > 0:
+                raise BanditError("a worker failed; the log above says why")
+            _log.warning("a worker was stopped, and is being replaced", extra={"status": ended.exitcode})
+    finally:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        # The port takes connections for as long as any process has it open.
+        for each in sockets:
+            each.close()
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        for worker in multiprocessing.active_children():
+            worker.join()
+
+
+def _work(settings: Settings, sockets: list[socket.socket]) -> None:
+    _begin_process(settings)
+    uvloop.run(_answer_until_stopped(settings, sockets))
+
+
+async def _answer_until_stopped(settings: Settings, sockets: list[socket.socket]) -> None:
+    # Only in a worker: prometheus_client reads its directory from the environment when it is first imported.
+    from stream_bandit.service.front import Front
+    from stream_bandit.service.listener import Listener
+    from stream_bandit.service.worker import Worker
+
+    # Each reason to stop gives the seconds to go on listening, and then to wait for idle connections.
+    loop, stops = asyncio.get_running_loop(), asyncio.Queue[tuple[float, float]]()
+    loop.add_signal_handler(signal.SIGTERM, stops.put_nowait, (settings.stop_delay / SECOND, _IDLE_SECONDS))
+    loop.add_signal_handler(signal.SIGINT, stops.put_nowait, (0, 0))
+    if parent := multiprocessing.parent_process():
+
+        def on_parent_gone() -> None:
+            loop.remove_reader(parent.sentinel)
+            stops.put_nowait((0, _IDLE_SECONDS))
+
+        loop.add_reader(parent.sentinel, on_parent_gone)
+
+    worker = Worker(settings)
+    front = Front(worker)
+    async with worker.running():
+        listener = Listener(settings, front, sockets)
+        _log.info("listening", extra={"addresses": [each.getsockname()[:2] for each in sockets]})
+        delay, idle_seconds = await stops.get()
+        _log.info("stopping")
+        worker.is_stopping = True
+        await asyncio.sleep(delay)
+        await listener.close(idle_seconds)

@@ -6,13 +6,14 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from stream_bandit.dashboard.aside import Aside
 from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.service import metrics
+from stream_bandit.service.context_filter import ContextFilter
 from stream_bandit.service.decision_log import DecisionLog
 from stream_bandit.service.event_writer import EventWriter
 from stream_bandit.service.sticky import StickyArms
@@ -21,6 +22,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 from stream_bandit.times import SECOND
 
+_LOAD_SECONDS = 3
 _UPKEEP_SECONDS = 0.5
 # While a thread refreshes snapshots or changes an experiment, the event loop waits this long for each of its own steps.
 _THREAD_TURN_SECONDS = 0.0002
@@ -36,16 +38,23 @@ class Worker:
             on_change=_note_posteriors,
         )
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
+        self.context_filter = ContextFilter(self.snapshots, Store(settings, TIMEOUT_SECONDS))
         self.aside = Aside(settings)
         self.events = EventWriter(settings)
         self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
         # By experiment. A Prometheus counter would take longer than the decision.
         self.decided: defaultdict[str, int] = defaultdict(int)
+        self.is_stopping = False
 
     @asynccontextmanager
-    async def running(self, _app: object) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
+        """Waits a little for the first snapshots, without which each decision would be a 503."""
         self.snapshots.start()
         upkeep = asyncio.create_task(self._keep_up())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOAD_SECONDS):
+                while not self.snapshots.is_loaded:
+                    await asyncio.sleep(0.01)
         # Otherwise each full collection walks every imported module, while requests wait.
         gc.freeze()
         sys.setswitchinterval(_THREAD_TURN_SECONDS)

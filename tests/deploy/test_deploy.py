@@ -16,8 +16,10 @@ from stream_bandit.consumer import metrics as consumer_metrics
 from stream_bandit.join.rules import Tally
 from stream_bandit.kafka.clients import make_admin
 from stream_bandit.local.programs import KAFKA_VERSION, conda_program
+from stream_bandit.service import listener
 from stream_bandit.service import metrics as service_metrics
 from stream_bandit.settings import ENV_PREFIX, Settings, load_settings
+from stream_bandit.times import SECOND, parse_duration
 from tests.support.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -92,6 +94,16 @@ def test_kubernetes_probes_and_budgets_match_their_pods(monkeypatch):
         assert (
             built["PodDisruptionBudget", name]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
         )
+
+
+def test_a_service_is_given_time_to_stop():
+    pod = manifests("base")["Deployment", "stream-bandit-serve"]["spec"]["template"]["spec"]
+    _, pre_stop = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["serve"]
+    # The 5 are for publishing the last decisions.
+    needed = listener.CLOSE_SECONDS + 5
+    assert pod["terminationGracePeriodSeconds"] >= int(pre_stop) + needed
+    assert parse_duration(compose["stop_grace_period"]) >= needed * SECOND
 
 
 def test_keda_can_look_up_the_brokers_from_its_own_namespace():

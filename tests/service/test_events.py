@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from stream_bandit import limits
-from tests.service.calls import records, refusal
+from tests.service.calls import create, path_of, records, refusal
 
 IMPRESSION = {"impression_id": "a1", "experiment": "ads", "arm": "blue"}
 
@@ -23,6 +23,10 @@ def test_kafka_has_the_events_once_they_are_accepted(http, shared):
     ("bad", "field"),
     [
         ({"impression_id": "b", "experiment": "ads"}, "[1].arm"),
+        (IMPRESSION | {"arm": 10**limits.NAME_LENGTH}, "[1].arm"),
+        (IMPRESSION | {"experiment": -(10 ** (limits.NAME_LENGTH - 1))}, "[1].experiment"),
+        (IMPRESSION | {"placement": 10**limits.NAME_LENGTH}, "[1].placement"),
+        (IMPRESSION | {"impression_id": 10**limits.ID_LENGTH}, "[1].impression_id"),
         (IMPRESSION | {"propensity": 2}, "[1].propensity"),
         (IMPRESSION | {"timestamp": "yesterday"}, "[1].timestamp"),
         (IMPRESSION | {"context": {"page": "x" * limits.EVENT_BYTES}}, "[1].context"),
@@ -32,6 +36,43 @@ def test_one_bad_event_refuses_the_whole_array(http, shared, bad, field):
     good = IMPRESSION | {"impression_id": "refused"}
     assert refusal(http.post("/v1/impressions", json=[good, bad])) == (422, field)
     assert good not in records(shared, "impressions")
+
+
+def test_integers_are_held_to_the_length_of_their_text(http):
+    name, long_name, long_id = create(http, arms="auto"), 10**limits.NAME_LENGTH, 10**limits.ID_LENGTH
+    ask, click = {"experiment": name, "arms": [1]}, {"impression_id": 1}
+    for path, body, field in [
+        ("clicks", lambda less: click | {"outcome": long_name - less}, "outcome"),
+        ("clicks", lambda less: click | {"event_id": long_id - less}, "event_id"),
+        ("decide", lambda less: ask | {"arms": [1, long_name - less]}, "arms[1]"),
+        ("decide", lambda less: ask | {"placement": long_name - less}, "placement"),
+        ("decide", lambda less: ask | {"unit": long_id - less}, "unit"),
+    ]:
+        assert refusal(http.post(f"/v1/{path}", json=body(0))) == (422, field)
+        assert http.post(f"/v1/{path}", json=body(1)).is_success
+
+
+def test_only_declared_context_reaches_kafka(http, shared):
+    segmented, contextual = create(http, segment_by=["device"]), create(http, features={"age": "numeric"})
+    plain, archived = create(http), create(http, segment_by=["device"])
+    http.delete(path_of(archived))
+    # Not through this service, which may not have seen it yet.
+    shared.apply([{"name": "just-applied", "arms": ["a"], "segment_by": ["device", "country"]}])
+    kept = {
+        "just-applied": {"device": "tv"},
+        segmented: {"device": "tv"},
+        contextual: {"age": 31},
+        archived: {"device": "tv"},
+        plain: None,
+        "not-defined": None,
+    }
+    context = {"device": "tv", "age": 31, "email": "x@example.com"}
+    events = [
+        {"impression_id": "private", "experiment": name, "arm": "a", "context": context} for name in kept
+    ]
+    assert http.post("/v1/impressions", json=events).json() == {"accepted": len(kept)}
+    written = [one for one in records(shared, "impressions") if one["impression_id"] == "private"]
+    assert {one["experiment"]: one.get("context") for one in written} == kept
 
 
 def test_too_many_events_are_refused(http):

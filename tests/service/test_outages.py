@@ -80,6 +80,19 @@ def test_redis_stalled_killed_and_wiped(servers, redis, tmp_path):
         assert "Traceback" not in deployment.logs()
 
 
+def test_impressions_are_taken_with_only_declared_context_while_redis_is_down(servers, redis, tmp_path):
+    with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
+        deployment.init()
+        deployment.apply([{"name": "ads", "arms": ["a"], "segment_by": ["device"]}])
+        shown = {"impression_id": 1, "arm": "a", "context": {"device": "tv", "email": "x@example.com"}}
+        with httpx.Client(base_url=deployment.serve(), timeout=20) as http:
+            redis.kill()
+            events = [shown | {"experiment": name} for name in ("ads", "unseen")]
+            assert http.post("/v1/impressions", json=events).status_code == 202
+        written = {one["experiment"]: one.get("context") for one in records(deployment, "impressions")}
+        assert written == {"ads": {"device": "tv"}, "unseen": None}
+
+
 def test_a_service_starts_from_the_allocations_topic_and_then_follows_redis(servers, redis, tmp_path):
     with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
         install(deployment)

@@ -1,113 +1,123 @@
-"""The short cut in service/protocol.py, against what HTTP/1.1 lets a client do."""
+"""The service's HTTP, against what HTTP/1.1 lets a client do."""
 
-import json
-import signal
 import socket
 import time
-from contextlib import contextmanager
-from http.client import HTTPResponse
-from types import SimpleNamespace
-from urllib.parse import urlsplit
+from email.utils import parsedate_to_datetime
 
-from stream_bandit.local.ports import HOST, free_port
-from stream_bandit.local.readiness import answers
+import pytest
+
 from tests.service.calls import create
-from tests.support.deployment import Deployment
+from tests.service.wire import HEALTH, Wire, post
+
+H2C = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA")
 
 
-def post(path, body, *headers, version="1.1"):
-    content = json.dumps(body)
-    lines = [
-        f"POST /v1/{path} HTTP/{version}",
-        "Host: localhost",
-        f"Content-Length: {len(content)}",
-        *headers,
-    ]
-    return "\r\n".join([*lines, "", content]).encode()
+@pytest.fixture
+def wire(shared):
+    with Wire(shared.url) as connection:
+        yield connection
 
 
-@contextmanager
-def connected(url):
-    with (
-        socket.create_connection((urlsplit(url).hostname, urlsplit(url).port), 20) as connection,
-        connection.makefile("rb") as stream,
-    ):
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        yield connection.sendall, stream
+@pytest.fixture
+def ask(http):
+    return {"experiment": create(http)}
 
 
-def next_answer(stream):
-    # An HTTPResponse would close its stream, with the answers that follow.
-    lent = SimpleNamespace(readline=stream.readline, read=stream.read, flush=list, close=list)
-    response = HTTPResponse(SimpleNamespace(makefile=lambda _: lent))
-    response.begin()
-    return response.status, json.loads(response.read())
+@pytest.mark.parametrize("path", ["decide?trace=1", "%64ecide"])
+def test_a_route_is_found_however_its_path_is_written(wire, ask, path):
+    assert wire.ask(post(path, ask)) == 200
+    assert wire.ask(post(path, ask).replace(b"/v1", b"http://localhost/v1")) == 200
+    assert abs(parsedate_to_datetime(wire.headers["date"]).timestamp() - time.time()) < 30
 
 
-def test_both_ways_give_the_same_answers(http):
-    for body, status in [({"experiment": create(http, arms=["a"])}, 200), ({"experiment": "missing"}, 404)]:
-        short, long = (http.post(path, json=body) for path in ("/v1/decide", "/v1/decide?through=asgi"))
-        assert short.status_code == long.status_code == status
-        assert {**short.headers, "date": ""} == {**long.headers, "date": ""} and short.headers["date"]
-
-
-def test_pipelined_requests_are_answered_in_order(http, shared):
-    name = create(http)
+def test_pipelined_requests_are_answered_in_order(wire, ask):
     kinds = [
         (post("clicks", [{"impression_id": "piped"}] * 2), 202, "accepted"),
-        (post("decide", {"experiment": name}), 200, "decisions"),
-        (b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 200, "status"),
-        (post("decide", {"experiment": "missing"}), 404, "detail"),
+        (post("decide", ask), 200, "decisions"),
+        (HEALTH, 200, "status"),
+        (post("decide", ask, *H2C), 200, "decisions"),
+        (post("decide", {"experiment": "missing"}, *H2C, chunked=True), 404, "detail"),
     ]
-    with connected(shared.url) as (send, stream):
-        for first in range(len(kinds)):
-            asked = 2 * (kinds[first:] + kinds[:first])
-            send(b"".join(request for request, _, _ in asked))
-            for _, expected, field in asked:
-                status, body = next_answer(stream)
-                assert status == expected and field in body
+    for first in range(len(kinds)):
+        asked = 2 * (kinds[first:] + kinds[:first])
+        wire.send(b"".join(request for request, _, _ in asked))
+        for _, expected, field in asked:
+            status, body = wire.answer()
+            assert status == expected and field in body
 
 
-def test_a_request_may_come_in_pieces_or_wait_for_leave_to_go_on(http, shared):
-    ask = {"experiment": create(http)}
-    with connected(shared.url) as (send, stream):
-        request = post("decide", ask)
-        for start in range(0, len(request), 9):
-            send(request[start : start + 9])
-            time.sleep(0.002)
-        assert next_answer(stream)[0] == 200
-        head, blank, content = post("decide", ask, "Expect: 100-continue").partition(b"\r\n\r\n")
-        send(head + blank)
-        assert stream.readline() + stream.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
-        send(content)
-        assert next_answer(stream)[0] == 200
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("headers", [(), H2C])
+def test_a_request_may_come_in_pieces_or_wait_for_leave_to_go_on(wire, ask, headers, chunked):
+    request = post("decide", ask, *headers, chunked=chunked)
+    for start in range(0, len(request), 9):
+        wire.send(request[start : start + 9])
+        time.sleep(0.002)
+    assert wire.answer()[0] == 200
+    request = post("decide", ask, "Expect: 100-continue", *headers, chunked=chunked)
+    head, blank, content = request.partition(b"\r\n\r\n")
+    wire.send(head + blank)
+    assert wire.stream.readline() + wire.stream.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert wire.ask(content) == 200
 
 
-def test_a_connection_that_is_not_kept_alive_is_closed(http, shared):
-    ask = {"experiment": create(http)}
-    for request in post("decide", ask, "Connection: close"), post("decide", ask, version="1.0"):
-        with connected(shared.url) as (send, stream):
-            send(request)
-            assert next_answer(stream)[0] == 200 and stream.read() == b""
+def test_the_body_of_a_request_to_upgrade_is_never_taken_for_a_request(wire):
+    head = ["POST /v1/decide HTTP/1.1", "Host: localhost", f"Content-Length: {len(HEALTH)}", *H2C, "", ""]
+    assert wire.ask("\r\n".join(head).encode() + HEALTH) == 400
+    assert wire.ask(post("decide", {"experiment": "missing"})) == 404
+
+
+@pytest.mark.parametrize(
+    ("headers", "version"),
+    [
+        (["Connection: close"], "1.1"),
+        (["Connection: close, upgrade", "Upgrade: h2c"], "1.1"),
+        ([], "1.0"),
+        (["Connection: keep-alive"], "1.0"),
+    ],
+)
+def test_a_connection_that_is_not_kept_alive_is_closed(wire, ask, headers, version):
+    assert wire.ask(post("decide", ask, *headers, version=version) + HEALTH) == 200
+    assert wire.headers["connection"] == "close" and wire.has_ended()
+
+
+def test_a_client_that_has_finished_sending_gets_its_answers(wire):
+    wire.send(2 * post("clicks", {"impression_id": "half-closed"}))
+    wire.socket.shutdown(socket.SHUT_WR)
+    assert [wire.answer()[0] for _ in range(2)] == [202, 202] and wire.has_ended()
+
+
+def test_answers_without_a_body_leave_the_connection_in_step(wire, ask):
+    wire.send(b"HEAD /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    assert wire.answer("HEAD") == (200, None) and int(wire.headers["content-length"]) > 0
+    assert wire.ask(f"DELETE /v1/experiments/{ask['experiment']} HTTP/1.1\r\n\r\n".encode()) == 204
+    assert "content-length" not in wire.headers
+    assert wire.ask(HEALTH) == 200
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        b"not HTTP\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"CONNECT localhost:80 HTTP/1.1\r\n\r\n",
+        b"CONNECT localhost:80 HTTP/1.1\r\nUpgrade: h2c\r\n\r\n",
+        b"GET http://[ HTTP/1.1\r\n\r\n",
+        post("decide", {}, "Transfer-Encoding: chunked"),
+        post("decide", {}, "Transfer-Encoding: chunked", *H2C),
+        post("decide", {}, "Content-Length: 1"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_in_its_turn(wire, shared, request_):
+    assert wire.ask(post("clicks", {"impression_id": "before"}) + request_ + HEALTH) == 202
+    status, problem = wire.answer()
+    assert status == problem["status"] == 400 and wire.has_ended()
+    assert "Traceback" not in shared.logs()
 
 
 def test_a_client_that_leaves_harms_no_other(http, shared):
     for request in post("clicks", {"impression_id": "left"}), post("decide", {"experiment": "x"})[:-3]:
-        with connected(shared.url) as (send, _):
-            send(request)
+        with Wire(shared.url) as wire:
+            wire.send(request)
     assert http.post("/v1/clicks", json={"impression_id": "stayed"}).status_code == 202
     assert "Traceback" not in shared.logs()
-
-
-def test_stopping_answers_a_request_that_is_waiting_for_kafka(tmp_path):
-    nowhere, port = f"{HOST}:{free_port()}", free_port()
-    deployment = Deployment(nowhere, f"redis://{nowhere}", tmp_path)
-    with deployment.start("serve", "--port", port) as service:
-        url = f"http://{HOST}:{port}"
-        service.wait_ready(lambda: answers(f"{url}/healthz"))
-        with connected(url) as (send, stream):
-            send(post("clicks", {"impression_id": "last"}))
-            # The wait for Kafka and the time allowed for stopping are both 5 s.
-            time.sleep(3)
-            service.signal(signal.SIGTERM)
-            assert next_answer(stream)[0] == 503 and stream.read() == b""

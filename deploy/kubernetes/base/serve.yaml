@@ -13,6 +13,8 @@ spec:
       labels: *labels
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8000"}
     spec:
+      # It covers preStop, 15 s for the last requests, and 3 s to publish the last decisions.
+      terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
