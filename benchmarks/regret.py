@@ -13,6 +13,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from benchmarks.harness import Row, argument_parser, main
 from benchmarks.worlds import FURTHER, HELD_OUT, chapelle_li, upworthy
@@ -68,10 +69,13 @@ def lost_clicks(delay: int, runs: int) -> list[float]:
 
 
 def covered(scenario: Scenario, seed: int) -> np.ndarray:
-    """For each arm that is live at the end of a run, whether its 95% interval holds its true rate then."""
+    """For each arm that is live at the end of a run, whether its 95% interval holds its true rate then.
+
+    That is the rate of clicks within the window, since later ones are never credited."""
     world = scenario(rng := np.random.default_rng(seed))
     play(learner := Learner(Feed(world, rng)))
     arms, rates = world.live(world.steps - 1, 0)
+    rates = rates * special.ndtr(np.log(world.window / world.median_delay) / world.delay_sigma)
     _, low, high = learner.posterior.estimates(learner.experiment, [world.arms[arm] for arm in arms], "")
     return (low <= rates) & (rates <= high)
 
