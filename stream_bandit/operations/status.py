@@ -178,7 +178,10 @@ def lag_problems(status: Status, samples: list[Sample], now: int) -> Iterator[st
     elif len(behind) > sum(source.progress > 0 for source in status.sources) // 4:
         yield f"{all_behind}: if that does not shrink, run more consumers"
     else:
-        yield f"{at} is {age} behind, with {slowest.lag:,} messages: if that does not shrink, look for a hot partition"
+        yield (
+            f"{at} is {age} behind, with {slowest.lag:,} messages: "
+            "if that does not shrink, look for a hot partition or a transaction left open"
+        )
 
 
 def click_problems(samples: list[Sample]) -> Iterator[str]:
