@@ -11,6 +11,7 @@ import tempfile
 from contextlib import closing
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from typing import cast
 
 import uvloop
 
@@ -62,7 +63,9 @@ def _begin_process(settings: Settings) -> None:
 def _supervise(settings: Settings, sockets: list[socket.socket], count: int) -> None:
     """Replaces a worker that is killed. One that fails by itself would do so again, so that ends the service."""
     _begin_process(settings)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     workers: dict[object, BaseProcess] = {}
+    passed_on = signal.SIGTERM
     try:
         while True:
             while len(workers) < count:
@@ -74,6 +77,8 @@ def _supervise(settings: Settings, sockets: list[socket.socket], count: int) -> 
             if (ended.exitcode or 0) > 0:
                 raise BanditError("a worker failed; the log above says why")
             _log.warning("a worker was stopped, and is being replaced", extra={"status": ended.exitcode})
+    except KeyboardInterrupt:
+        passed_on = signal.SIGINT
     finally:
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
@@ -81,7 +86,7 @@ def _supervise(settings: Settings, sockets: list[socket.socket], count: int) -> 
         for each in sockets:
             each.close()
         for worker in multiprocessing.active_children():
-            worker.terminate()
+            os.kill(cast(int, worker.pid), passed_on)
         for worker in multiprocessing.active_children():
             worker.join()
 

@@ -140,6 +140,13 @@ def test_stopping_answers_a_request_that_is_waiting_for_kafka(tmp_path):
             assert wire.answer()[0] == 503 and wire.has_ended()
 
 
+def test_an_interrupt_skips_the_stop_delay(ads):
+    ads.configure(stop_delay="5m")
+    serve_with_workers(ads)
+    ads.processes[-1].signal(signal.SIGINT)
+    assert ads.processes[-1].wait() == 0 and "Traceback" not in ads.logs()
+
+
 def test_a_killed_worker_is_replaced_and_workers_end_with_a_killed_parent(ads):
     ads.configure(stop_delay="5m")
     url, parent = serve_with_workers(ads), psutil.Process(ads.processes[-1].pid)
