@@ -10,7 +10,7 @@ from typing import NamedTuple
 from confluent_kafka import TopicPartition
 
 from benchmarks import event_streams, harness
-from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Sent, Shape
+from benchmarks.event_streams import FORMATS, HEADLINE, OTHER_SHAPES, Sent, Shape
 from benchmarks.harness import Row
 from stream_bandit.consumer.loop import tune_garbage_collector
 from stream_bandit.kafka.clients import make_consumer
@@ -63,7 +63,7 @@ class Backlog(NamedTuple):
         """`consume_rate` in a fresh namespace, so that one filling of the topics serves several runs."""
         settings = self.deployment.settings
         mappings = {
-            kind: getattr(settings, kind).model_dump(mode="json") | {"topics": [topic]}
+            kind: getattr(settings, kind)[0].model_dump(mode="json") | {"topics": [topic]}
             for kind, topic in event_streams.topics_of(settings).items()
         }
         with harness.deployment() as deployment:
@@ -98,7 +98,7 @@ def beside_reading(headline: Backlog) -> Row:
 
 
 def beside_headline(name: str, headline: Backlog, target: float, pairs: int) -> Row:
-    with backlog(OTHER_SHAPES[name], headline.sent.events) as other:
+    with backlog((OTHER_SHAPES | FORMATS)[name], headline.sent.events) as other:
 
         def pair() -> Row:
             (usual, _), (ours, servers) = headline.consume(), other.consume()
@@ -120,6 +120,8 @@ def run(quick: bool = False) -> list[Row]:
         rows += [
             beside_headline(name, headline, 1 / 3, pairs) for name in OTHER_SHAPES if name not in thousands
         ]
+    with backlog(HEADLINE, 2_000_000 // scale) as headline:
+        rows += [beside_headline(name, headline, 0.6, pairs) for name in FORMATS]
     return rows
 
 

@@ -2,9 +2,12 @@
 
 import json
 import random
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +18,8 @@ from stream_bandit.kafka.clients import make_producer
 from stream_bandit.settings import Settings
 from tests.support import traffic
 from tests.support.deployment import Deployment
+from tests.support.registry import Registry
+from tests.support.serializers import avro_writer, json_writer, protobuf_classes, protobuf_writer, record
 
 Event = dict[str, Any]
 # A click follows its impression by this many impressions, so that it finds it among the held rows.
@@ -35,6 +40,8 @@ class Shape:
     definition: dict[str, Any] = field(default_factory=dict)
     rewrite: Callable[[Event], Event] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    # Takes a registry's client, and gives the function that writes a message.
+    serializer: Callable[[Any], Callable[[Event], bytes]] | None = None
 
 
 class Sent(NamedTuple):
@@ -43,8 +50,15 @@ class Sent(NamedTuple):
     clicks: int
 
 
+@cache
+def _registry() -> Registry:
+    return Registry().__enter__()
+
+
 def prepare(deployment: Deployment, shape: Shape) -> None:
     deployment.configure(**json.loads(json.dumps(shape.settings).replace("NAMESPACE", deployment.namespace)))
+    if shape.serializer:
+        deployment.configure(schema_registry_url=_registry().url)
     deployment.init(start="earliest", partitions=shape.partitions)
     common = {
         "arms": [f"arm-{arm}" for arm in range(shape.arms)],
@@ -58,7 +72,8 @@ def prepare(deployment: Deployment, shape: Shape) -> None:
 
 def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
     """Endless: each event's kind, its id, and its message."""
-    rng, encode = random.Random(seed), msgspec.json.Encoder().encode
+    rng = random.Random(seed)
+    encode = shape.serializer(_registry().client()) if shape.serializer else msgspec.json.Encoder().encode
     rewrite = shape.rewrite or (lambda event: event)
     due: dict[int, str] = {}
     for number in range(2**62):
@@ -84,8 +99,8 @@ def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
 
 def topics_of(settings: Settings) -> dict[str, str]:
     return {
-        "impressions": (settings.impressions.topics or [settings.topic.impressions])[0],
-        "clicks": (settings.clicks.topics or [settings.topic.clicks])[0],
+        "impressions": (settings.impressions[0].topics or [settings.topic.impressions])[0],
+        "clicks": (settings.clicks[0].topics or [settings.topic.clicks])[0],
     }
 
 
@@ -108,6 +123,23 @@ def _nested(event: Event) -> Event:
     kind = "imp" if "arm" in event else "click"
     ad = {"campaign": event.get("experiment"), "creative": event.get("arm")}
     return {"type": kind, "req": event["impression_id"], "slot": 1, "ad": ad}
+
+
+def _avro(client: Any) -> Callable[[Event], bytes]:
+    ad = record("Ad", campaign=["null", "string"], creative=["null", "string"])
+    kind = {"type": "enum", "name": "Kind", "symbols": ["imp", "click"]}
+    return avro_writer(client, record("Event", type=kind, req="string", slot="int", ad=["null", ad]))
+
+
+def _protobuf(client: Any) -> Callable[[Event], bytes]:
+    source = """syntax = "proto3";
+        message Event { Kind type = 1; string req = 2; int32 slot = 3; Ad ad = 4; }
+        message Ad { string campaign = 1; string creative = 2; }
+        enum Kind { imp = 0; click = 1; }"""
+    with tempfile.TemporaryDirectory() as directory:
+        message_class = protobuf_classes(Path(directory), {"event.proto": source})("Event")
+    write = protobuf_writer(client, message_class)
+    return lambda event: write(message_class(**event))
 
 
 def _decided() -> Event:
@@ -139,15 +171,24 @@ OTHER_SHAPES = {
     "1,000 arms": Shape(arms=1000),
     "1,000 segments": Shape(segments=1000),
     "1,000 experiments": Shape(experiments=1000),
-    "a mapped topic with nested fields": Shape(
-        rewrite=_nested,
-        settings={
-            "impressions": _MAPPED
-            | {
-                "where": {"type": "imp"},
-                "fields": _MAPPED["fields"] | {"experiment": "ad.campaign", "arm": "ad.creative"},
-            },
-            "clicks": _MAPPED | {"where": {"type": "click"}},
+}
+_NESTED = Shape(
+    rewrite=_nested,
+    settings={
+        "impressions": _MAPPED
+        | {
+            "where": {"type": "imp"},
+            "fields": _MAPPED["fields"] | {"experiment": "ad.campaign", "arm": "ad.creative"},
         },
-    ),
+        "clicks": _MAPPED | {"where": {"type": "click"}},
+    },
+)
+FORMATS = {
+    f"{name}, mapped and nested": replace(_NESTED, serializer=serializer)
+    for name, serializer in {
+        "JSON": None,
+        "JSON Schema": json_writer,
+        "Avro": _avro,
+        "Protobuf": _protobuf,
+    }.items()
 }

@@ -24,7 +24,8 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions.table import shares
-from stream_bandit.events.digest import read_requests
+from stream_bandit.events.columns import Impressions
+from stream_bandit.events.digest import requests_of
 from stream_bandit.events.shapes import Impression
 from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.join.labels import Label
@@ -154,7 +155,7 @@ class Year:
             Impression(0, "ads", str(ad), placement=names[at]) for ad, at in zip(ads, placements, strict=True)
         ]
         self._labeller.renew()
-        labels = self._labeller.of_impressions(events, read_requests(events), times, times)
+        labels = self._labeller.of_impressions(Impressions.of(events), requests_of(events), times, times)
         labels, cell = np.unique(labels, return_inverse=True)
         return [Label.decode(self._labeller.encoded[label]).cell for label in labels], cell
 

@@ -17,8 +17,9 @@ from stream_bandit import limits
 from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.decisions.shapes import Decision
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.shapes import Click, Impression, check_integers
 from stream_bandit.settings import load_settings
+from stream_bandit.times import without_leap_second
 
 TUNING = {
     "client_id": "stream-bandit-publisher",
@@ -103,8 +104,12 @@ class Publisher:
         self.close()
 
     def _send(self, topic: str, fields: dict[str, Any], shape: type) -> None:
+        if isinstance(stamp := fields.get("timestamp"), str):
+            fields["timestamp"] = without_leap_second(stamp)
         try:
-            event = msgspec.json.encode(msgspec.convert(fields, shape))
+            checked: Impression | Click = msgspec.convert(fields, shape)
+            check_integers(checked)
+            event = msgspec.json.encode(checked)
         except msgspec.ValidationError as error:
             raise InvalidInput(describe_mismatch(error)) from None
         except (TypeError, UnicodeError) as error:

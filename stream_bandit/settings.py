@@ -21,17 +21,19 @@ from pydantic import (
 )
 
 from stream_bandit.errors import InvalidInput, describe_invalid
-from stream_bandit.events.mapping import EventMapping, Topic
+from stream_bandit.events.mapping import SHAPES, EventMapping, Kind, Topic, TopicMapping
 from stream_bandit.times import DAY, MINUTE, SECOND, Duration
 from stream_bandit.yaml_files import read_yaml
 
 ENV_PREFIX = "STREAM_BANDIT_"
 # In a variable, these are JSON.
-_NESTED = ("kafka", "topics", "impressions", "clicks")
+_NESTED = ("kafka", "topics", "impressions", "clicks", "schema_registry")
 # A password such as 1.10, or a namespace such as 2027, is what was typed.
 _TEXT = (
     "namespace",
     "kafka.*",
+    "schema_registry.basic.*",
+    "schema_registry.ssl.*",
     "topics.*",
     "impressions.topics",
     "clicks.topics",
@@ -44,6 +46,10 @@ def _split_commas(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+_Mappings = Annotated[
+    tuple[EventMapping, ...],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+]
 _Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_commas)]
 
 
@@ -79,8 +85,10 @@ class Settings(BaseModel):
     namespace: str = "bandit"
     topics: TopicNames = TopicNames()
 
-    impressions: EventMapping = EventMapping()
-    clicks: EventMapping = EventMapping()
+    impressions: _Mappings = (EventMapping(),)
+    clicks: _Mappings = (EventMapping(),)
+    schema_registry_url: SecretStr | None = None
+    schema_registry: dict[str, str | bool | int | float] = Field({}, repr=False)
     unknown_experiments: Literal["dead-letter", "ignore"] = "dead-letter"
     grace: Duration = Field(30 * MINUTE, le=7 * DAY)
     memory_limit: ByteSize | None = None
@@ -118,6 +126,13 @@ class Settings(BaseModel):
             raise ValueError(f"must start with one of {', '.join(f'{scheme}://' for scheme in schemes)}")
         return url
 
+    @field_validator("schema_registry_url")
+    @classmethod
+    def _check_registry(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return url or None
+
     @field_validator("decide_keys", "manage_keys")
     @classmethod
     def _check_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
@@ -141,20 +156,34 @@ class Settings(BaseModel):
     @cached_property
     def source_topics(self) -> list[str]:
         """The user's own topics, and the two that `Publisher` and the HTTP routes write to."""
-        return sorted(
-            {self.topic.impressions, self.topic.clicks, *self.impressions.topics, *self.clicks.topics}
-        )
+        return sorted({self.topic.impressions, self.topic.clicks, *self._listed_topics})
 
-    def mappings_of(self, topic: str) -> tuple[EventMapping | None, EventMapping | None]:
-        """How to read impressions and clicks from a source topic; None for a kind that it does not hold."""
+    def mappings_of(self, topic: str) -> list[TopicMapping]:
+        """How to read a source topic."""
+        found = []
+        for kind in SHAPES:
+            given, own_topic = getattr(self, kind), getattr(self.topic, kind)
+            named = [
+                TopicMapping(kind, f"{kind}[{at}]" if len(given) > 1 else kind, one)
+                for at, one in enumerate(given)
+            ]
+            own = [one for one in named if topic in (one.mapping.topics or (own_topic,))]
+            if not own and topic == own_topic and topic not in self._listed_topics:
+                own = [TopicMapping(kind, kind, EventMapping())]
+            found += own
+        return found
 
-        def pick(mapping: EventMapping, own_topic: str) -> EventMapping | None:
-            if topic in (mapping.topics or (own_topic,)):
-                return mapping
-            claimed = topic in self.impressions.topics + self.clicks.topics
-            return EventMapping() if topic == own_topic and not claimed else None
+    def holds_clicks(self, topic: str) -> bool:
+        return any(one.kind == "clicks" for one in self.mappings_of(topic))
 
-        return pick(self.impressions, self.topic.impressions), pick(self.clicks, self.topic.clicks)
+    def is_read_plainly(self, kind: Kind) -> bool:
+        """Whether events in the plain shape may be written to the namespace's own topic."""
+        mappings = self.mappings_of(getattr(self.topic, kind))
+        return [(one.kind, one.mapping.is_plain) for one in mappings] == [(kind, True)]
+
+    @property
+    def _listed_topics(self) -> set[str]:
+        return {topic for mapping in self.impressions + self.clicks for topic in mapping.topics}
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
@@ -179,6 +208,10 @@ def _from_file(path: Path) -> dict[str, Any]:
     for name in values.keys() - Settings.model_fields.keys():
         meant = "".join(f"; is it {each}?" for each in get_close_matches(name, Settings.model_fields, 1))
         raise InvalidInput(f"{path}: {name[:40]!r} is not a setting{meant}")
+    for given in (values.get(kind) for kind in SHAPES):
+        for mapping in given if isinstance(given, list) else [given]:
+            if isinstance(mapping, dict) and isinstance(mapping.get("schema_file"), str):
+                mapping["schema_file"] = path.parent / mapping["schema_file"]
     return values
 
 
@@ -193,13 +226,17 @@ def _from_variables() -> dict[str, Any]:
         name = variable[len(ENV_PREFIX) :].lower()
         if name in _NESTED:
             try:
-                values[name] = msgspec.json.decode(value, type=dict[str, Any])
+                values[name] = msgspec.json.decode(
+                    value, type=dict[str, Any] | list[Any] if name in SHAPES else dict[str, Any]
+                )
             except msgspec.DecodeError:
                 raise InvalidInput(f"wrong setting: {variable}: expected a JSON object") from None
         elif name in known:
             values[name] = value
-        elif name.startswith("kafka_"):
-            values.setdefault("kafka", {})[name.removeprefix("kafka_").replace("_", ".")] = value
+        elif client := next(
+            (one for one in ("kafka", "schema_registry") if name.startswith(f"{one}_")), None
+        ):
+            values.setdefault(client, {})[name.removeprefix(f"{client}_").replace("_", ".")] = value
         elif meant := get_close_matches(name, known, 1, cutoff=0.8):
             raise InvalidInput(f"{variable} is not a setting; is it {ENV_PREFIX}{meant[0].upper()}?")
     return values

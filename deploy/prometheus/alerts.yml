@@ -53,10 +53,16 @@ groups:
           summary: Impressions arrive without clicks, so every arm looks worse than it is.
           action: Check the click producers.
 
+      # Clicks are given up on long after they came, so that counts only while ones without an impression keep coming.
       - alert: StreamBanditClicksNotCredited
         expr: >-
           max by (tally) (delta(stream_bandit_events{tally=~"unmatched_clicks|late_clicks"}[1h]))
           > 20 + 0.05 * scalar(max(delta(stream_bandit_events{tally="clicks"}[1h])))
+          unless on (tally) (
+            stream_bandit_events{tally="unmatched_clicks"} and on ()
+            sum(max by (tally) (delta(stream_bandit_events{tally=~"unmatched_clicks|waiting_clicks"}[1h])))
+            <= 20 + 0.05 * max(delta(stream_bandit_events{tally="clicks"}[1h]))
+          )
         for: 30m
         labels: {severity: ticket}
         annotations:

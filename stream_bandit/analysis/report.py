@@ -24,6 +24,7 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import RETIRED, STAND_INS, of_arms, totals_by_arm
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
+from stream_bandit.experiments.unlisted import unlisted_warning
 from stream_bandit.models.observations import weighed
 from stream_bandit.models.odd_rewards import odd_reward
 from stream_bandit.models.posterior import Posterior
@@ -168,7 +169,7 @@ def _arm_reports(
 
 
 def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds, arms: list[ArmReport]) -> list[str]:
-    warnings = [warning] if (warning := propensity_warning(rounds)) else []
+    warnings = list(filter(None, [unlisted_warning(experiment, counts), propensity_warning(rounds)]))
     logged = round(rounds.logged.sum())
     if logged and (missing := round(rounds.impressions.sum() - rounds.kept.sum()) - logged):
         warnings.append(

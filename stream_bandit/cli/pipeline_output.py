@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from stream_bandit.analysis.terminal import counted, printable
 
 if TYPE_CHECKING:
     from stream_bandit.operations.dead_letters import Group
+    from stream_bandit.operations.preview import Preview
     from stream_bandit.operations.retry import Retried
     from stream_bandit.operations.status import Status
     from stream_bandit.operations.topics import Acl, TopicPlan
@@ -58,7 +60,37 @@ def print_status(status: Status, as_json: bool) -> None:
         ]
         print(f"  {one.name}: {', '.join(doing)}, {one.open_rows:,} open rows, {one.memory_bytes >> 20} MiB")
     print()
-    print_notes([f"problem: {problem}" for problem in status.problems] or ["no problems"])
+    print_notes([f"problem: {printable(problem)}" for problem in status.problems] or ["no problems"])
+
+
+def print_preview(preview: Preview, show: int, as_json: bool) -> None:
+    if as_json:
+        print_json(preview)
+        return
+    lines = []
+    for topic in preview.topics:
+        made = ", ".join(
+            f"{count:,} {kind}" if kind == "ignored" else counted(count, kind)
+            for kind, count in topic.counts.items()
+        )
+        lines += [
+            f"{topic.topic}: the newest {counted(len(topic.messages), 'message')} would make {made}",
+            "",
+        ]
+        lines += [f"  {one.matched:>7,} of {one.tried:<7,} {one.setting}" for one in topic.matches]
+        shown: Counter[tuple[str, str | None]] = Counter()
+        for message in reversed(topic.messages):
+            shown.update(outcomes := {(one.kind, one.reason) for one in message.becomes})
+            if any(shown[outcome] <= show for outcome in outcomes):
+                lines += ["", f"  partition {message.partition}, offset {message.offset}: {message.excerpt}"]
+                for one in message.becomes:
+                    detail = msgspec.json.encode(one.event).decode() if one.event else one.reason
+                    lines.append(f"    -> {one.kind}" + (f": {detail}" if detail else ""))
+        lines.append("")
+    lines.append(
+        f"{preview.clicks_with_impression:,} of {counted(preview.clicks, 'click')} found an impression among these"
+    )
+    print_notes(map(printable, lines + ([f"problem: {one}" for one in preview.problems] or ["no problems"])))
 
 
 def print_dead_letters(groups: list[Group], as_json: bool) -> None:

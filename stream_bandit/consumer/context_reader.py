@@ -12,8 +12,8 @@ from stream_bandit.arrays import Floats, Ints
 from stream_bandit.consumer.admission import EXEMPT, Admission
 from stream_bandit.consumer.memo import Memo
 from stream_bandit.counts.terms import category_code
-from stream_bandit.events.decoding import convert_each
 from stream_bandit.events.features import Features
+from stream_bandit.events.values import convert_each
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.store.crowding import Quota
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 from stream_bandit import times
 from stream_bandit.consumer import metrics
@@ -13,6 +14,7 @@ from stream_bandit.consumer.shards import Shards
 from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.unlisted import unlisted_warning
 from stream_bandit.models.fitting import advance, fit
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
@@ -32,6 +34,7 @@ _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
 # In a backlog the counts are old anyway, and catching up comes first.
 _BACKLOG_UPDATE_SECONDS = 5.0
 _SWEEP_SECONDS = 600
+_MOST_PROBLEMS = 20
 
 
 class _Budget:
@@ -64,6 +67,7 @@ class _Fitted:
     changed_at: int = 0
     # Order among those that are due; 0 comes first, and must not be advanced from the posterior that it has.
     fitted_at: float = 0.0
+    warning: str | None = None
 
 
 class Fitter:
@@ -110,6 +114,13 @@ class Fitter:
             sweep(self._store, self._shard_count)
             self._swept_at = time.monotonic()
         self._allocations.tick(self._clock.now())
+
+    @property
+    def problems(self) -> list[str]:
+        named = (
+            (one.stored.definition.name, one.warning) for one in self._experiments.values() if one.warning
+        )
+        return [f"experiment {name!r}: {warning}" for name, warning in islice(named, _MOST_PROBLEMS)]
 
     def close(self) -> None:
         self._allocations.close()
@@ -174,6 +185,7 @@ class Fitter:
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
         with self._budget.spending(), metrics.FIT_SECONDS.time():
             counts = of_arms(self._counts_of(one.stored.generation))
+            one.warning = None if one.stored.archived else unlisted_warning(one.stored.definition, counts)
             self._adopt(one, fit(one.stored.definition, counts, now, one.posterior))
 
     def _adopt(self, one: _Fitted, posterior: Posterior) -> None:

@@ -14,10 +14,11 @@ from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo, RowMemo
 from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
+from stream_bandit.events.columns import Impressions
 from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
-from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
 from stream_bandit.join.labels import Kind, Label, cell_of
+from stream_bandit.rewards import REWARDS
 from stream_bandit.settings import Settings
 from stream_bandit.store.crowding import Quota
 from stream_bandit.times import HOUR
@@ -57,6 +58,7 @@ class Labeller:
         self._resets: dict[str, int] = {}
         self._experiments = experiments
         self._listed_outcomes: set[str] = set()
+        self._spared_click_fields: set[str] = set()
         self._arrival = self._renewed_at = 0
         self._impressions = RowMemo(self._find_impression, 8)
         self._overflows = RowMemo(self._find_overflow, 2)
@@ -81,34 +83,45 @@ class Labeller:
                 name: one.reset_at for name, one in self._experiments.current.items() if one.reset_at
             }
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
+            self._spared_click_fields = _spared_click_fields(live)
             self._clear_memos()
 
-    def of_impressions(
-        self, events: list[Impression], requests: Requests, arrivals: Ints, times: Ints
-    ) -> Ints:
+    def of_impressions(self, events: Impressions, requests: Requests, arrivals: Ints, times: Ints) -> Ints:
         self._arrival = int(arrivals[-1])
         columns: list[list[Any] | Ints] = [
-            [event.experiment for event in events],
-            [event.arm for event in events],
-            [event.position for event in events],
-            [event.holdout for event in events],
-            [event.placement for event in events],
+            events.experiment,
+            events.arm,
+            events.position,
+            events.holdout,
+            events.placement,
             requests.list_names,
-            [event.repeat for event in events],
+            events.repeat,
             requests.flags
             | requests.has_value * HAS_VALUES
-            | self._precede_a_reset(events, arrivals) * _RESET,
+            | self._precede_a_reset(events.experiment, arrivals) * _RESET,
         ]
         labels = self._impressions.look_up(columns)
         for fields, indexes in self._by_segment_fields.split(labels):
-            contexts = [events[index].context or {} for index in indexes.tolist()]
+            contexts = [events.context[index] or {} for index in indexes.tolist()]
             values = map(partial(_segment_values, contexts), fields)
             labels[indexes] = self._segments[fields].look_up([labels[indexes], *values])
         return self._admitted(labels, times)
 
-    def of_clicks(self, events: list[Click]) -> Ints:
-        known = self._clicks
-        return np.fromiter([known[event.outcome] for event in events], np.int64, len(events))
+    def of_clicks(self, outcomes: list[str | int | None]) -> Ints:
+        return np.fromiter(map(self._clicks.__getitem__, outcomes), np.int64, len(outcomes))
+
+    def uses(self, kind: str, field: str, name: str | None) -> bool:
+        """Whether a wrong value in this optional field must make its event a dead letter. Otherwise it is left out."""
+        if kind == "clicks":
+            return field not in self._spared_click_fields
+        stored = self._experiments.current.get(name or "")
+        return stored is None or field not in _spared_impression_fields(stored.definition)
+
+    def why_dead(self, name: str) -> str:
+        """For an impression of this experiment whose label is DEAD_LETTER."""
+        if name in self._experiments.current:
+            return f"Expected `int` of length <= {limits.NAME_LENGTH} - at `arm` or `placement`"
+        return f"unknown experiment {name[: limits.NAME_LENGTH]!r}"
 
     def listed_values(self, labels: Ints) -> Floats:
         """The `value` of each one's arm: 0 if only other arms have one, and NaN if none has."""
@@ -149,10 +162,10 @@ class Labeller:
             labels[these] = self._overflows.look_up([labels[these], lacking[these]])
         return labels
 
-    def _precede_a_reset(self, events: list[Impression], arrivals: Ints) -> Ints:
+    def _precede_a_reset(self, names: list[str | int], arrivals: Ints) -> Ints:
         if arrivals.min() >= max(self._resets.values(), default=0):
-            return np.zeros(len(events), np.int64)
-        return (arrivals < [self._resets.get(str(event.experiment), 0) for event in events]).astype(np.int64)
+            return np.zeros(len(names), np.int64)
+        return (arrivals < [self._resets.get(str(name), 0) for name in names]).astype(np.int64)
 
     def _find_impression(
         self,
@@ -168,6 +181,9 @@ class Labeller:
         stored = self._experiments.current.get(str(name))
         if stored is None:
             return IGNORED if self._settings.unknown_experiments == "ignore" else DEAD_LETTER
+        # msgspec cannot limit an integer's length.
+        if max(len(str(arm)), len(str(named_placement))) > limits.NAME_LENGTH:
+            return DEAD_LETTER
         experiment = stored.definition
         lifetime = experiment.window + self._settings.grace
         if flags & _RESET:
@@ -286,6 +302,29 @@ class _Groups(Generic[_Owner]):
         order, cuts = number.argsort(kind="stable"), np.bincount(number).cumsum().tolist()
         ranges = zip(self._numbers, cuts, cuts[1:], strict=False)
         return [(owner, order[first:stop]) for owner, first, stop in ranges if first < stop]
+
+
+def _spared_impression_fields(experiment: Experiment) -> set[str]:
+    """Learning is right without a placement or a prediction, if slower."""
+    is_used = {
+        "context": experiment.segment_by or experiment.features,
+        "holdout": experiment.holdout,
+        "value": experiment.values,
+        "repeat": experiment.sticky,
+    }
+    return {"placement", "prediction", *(field for field, used in is_used.items() if not used)}
+
+
+def _spared_click_fields(experiments: list[Experiment]) -> set[str]:
+    """A click names no experiment, so these are the fields that any has no use for. To the others it is a misfit."""
+    repeats = [REWARDS[one.reward].repeats for one in experiments]
+    is_spared = {
+        "value": "duplicate" in repeats or any(one.outcomes for one in experiments),
+        "outcome": not all(one.outcomes for one in experiments),
+        # Without it, two purchases would pass for one, and nothing would show that.
+        "event_id": "add" not in repeats,
+    }
+    return {field for field, spared in is_spared.items() if spared}
 
 
 def _segment_values(contexts: list[dict[str, Any]], field: str) -> list[Any]:

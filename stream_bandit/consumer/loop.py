@@ -3,7 +3,7 @@
 import gc
 import logging
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.clock import BrokerClock
@@ -63,22 +63,24 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
     # The embedded broker's stamps are all the same.
     clock, failures = BrokerClock(store, trusts_stamps=not installation.embedded), FailureLog()
     with ExitStack() as stack:
-        watch = stack.enter_context(closing(Watch(store, installation)))
         fitter = stack.enter_context(closing(Fitter(settings, store, installation, clock, failures)))
         router = stack.enter_context(closing(Router(settings, store, cluster, installation, clock, failures)))
         joiner = stack.enter_context(closing(Joiner(settings, store, cluster, installation)))
+        watch = stack.enter_context(closing(Watch(store, installation, router, joiner, fitter)))
         join_is_behind = False
         while not stopping.is_set():
             try:
                 route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
                 join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned, route_is_behind)
-                watch.step(router, joiner)
+                watch.step()
                 failures.publish(store)
                 health.looped(_why_unready(router, joiner))
             except WritesLost:
                 raise
             except Unavailable as error:
+                with suppress(Unavailable):
+                    watch.step(error)
                 _wait_out(error, stopping, health)
 
 

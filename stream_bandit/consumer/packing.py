@@ -1,6 +1,6 @@
-"""Turns one topic's messages into rows, one for each message, and rows into shuffle batches."""
+"""Turns one topic's messages into rows, one for each message or listed item, and rows into shuffle batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.counts.details import DETAILS, Details
-from stream_bandit.events.decoding import Decode, Decoded
+from stream_bandit.events.columns import Clicks, Impressions
+from stream_bandit.events.decoding import Decoded
 from stream_bandit.events.digest import KEPT, Requests, numbers_of, read_requests
-from stream_bandit.events.shapes import Click, Impression
 from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
@@ -31,22 +31,23 @@ class Packed(NamedTuple):
     rows: Rows
     # Chooses the shuffle partition.
     spread: NDArray[np.uint32]
-    # Why each dead letter is one, by its place among the messages.
+    # Why each dead letter is one, by its place among the rows.
     reasons: dict[int, str]
     # By the same places.
     contexts: Contexts
+    # How many rows each message makes.
+    sizes: Ints
     # By experiment, what made all of its impressions dead letters.
     failures: Mapping[str, Exception] = {}
 
 
-def pack(
-    messages: Sequence[bytes | None], envelopes: Envelopes, decode: Decode, labeller: Labeller
-) -> Packed:
-    decoded = decode(messages)
+def pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
+    if decoded.sizes.max() > 1:
+        envelopes = Envelopes._make(column.repeat(decoded.sizes) for column in envelopes)
     try:
         return _pack(decoded, envelopes, labeller)
     except Exception:
-        names = np.array([str(impression.experiment) for impression in decoded.impressions], object)
+        names = np.array(list(map(str, decoded.impressions.experiment)), object)
         failures = _failures(decoded, names, sorted(set(names)), envelopes, labeller)
     failed = np.array([name in failures for name in names], np.bool_)
     reasons = {
@@ -63,7 +64,7 @@ def _failures(
     """Those of the suspects whose own impressions cannot be packed, found by halving."""
     wanted = np.fromiter(map(set(suspects).__contains__, names), np.bool_, len(names))
     try:
-        _pack(_only(decoded, wanted)._replace(clicks=[]), envelopes, labeller)
+        _pack(_only(decoded, wanted)._replace(clicks_at=decoded.clicks_at[:0]), envelopes, labeller)
     except Exception as error:
         if not (middle := len(suspects) // 2):
             return dict.fromkeys(suspects, error)
@@ -76,12 +77,12 @@ def _failures(
 
 
 def _only(decoded: Decoded, wanted: Bools) -> Decoded:
-    impressions = list(compress(decoded.impressions, wanted))
+    impressions = Impressions._make(list(compress(column, wanted)) for column in decoded.impressions)
     return decoded._replace(impressions=impressions, impressions_at=decoded.impressions_at[wanted])
 
 
 def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
-    impressions, impressions_at, clicks, clicks_at, _ = decoded
+    impressions, impressions_at, clicks, clicks_at, _, sizes = decoded
     size, reasons = len(envelopes.offsets), dict(decoded.reasons_at)
     hashes = np.zeros(size, _HASH)
     # A message without an id goes where its offset says, so that routing it twice sends it to the same guard.
@@ -89,17 +90,17 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
     label = np.full(size, IGNORED, np.int32)
     time, number, event = envelopes.record_times.copy(), np.full(size, np.nan), np.zeros(size, np.uint32)
 
-    def fill(events: list[Any], places: Ints, numbers: Floats) -> Ints | slice:
-        at = slice(None) if len(places) == size else places
+    def fill(events: Impressions | Clicks, places: Ints, numbers: Floats) -> Ints | slice:
+        at = slice(None) if len(places) == size and (places[1:] > places[:-1]).all() else places
         # As plain bytes, which NumPy copies far sooner than fields.
-        hashes.view("V16")[at] = hash_ids([one.impression_id for one in events]).view("V16")
-        time[at] = event_times([one.timestamp for one in events], time[at])
+        hashes.view("V16")[at] = hash_ids(events.impression_id).view("V16")
+        time[at] = event_times(events.timestamp, time[at])
         number[at] = numbers
         return at
 
     contexts, words = NO_CONTEXTS, no_words(size)
-    if impressions:
-        requests = read_requests(impressions)
+    if len(impressions_at):
+        requests = read_requests(impressions.eligible_digest, impressions.value, impressions.prediction)
         at = fill(impressions, impressions_at, _propensities(impressions, requests))
         # A stamp in the future would make every other name look idle.
         shown_at = np.minimum(time, envelopes.arrivals)
@@ -110,15 +111,15 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
             words = np.zeros((size, WORDS), np.uint64)
             words[impressions_at] = as_words(details)
         for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
-            reasons[int(impressions_at[index])] = f"unknown experiment {str(impressions[index].experiment)!r}"
+            reasons[int(impressions_at[index])] = labeller.why_dead(str(impressions.experiment[index]))
         contexts, failures = _read_contexts(
             impressions, impressions_at, shown_at, labeller.context_readers(labels)
         )
         reasons |= failures
-    if clicks:
-        at = fill(clicks, clicks_at, numbers_of([click.value for click in clicks]))
-        label[at] = labeller.of_clicks(clicks)
-        event[clicks_at] = list(map(_event_key, clicks))
+    if len(clicks_at):
+        at = fill(clicks, clicks_at, numbers_of(clicks.value))
+        label[at] = labeller.of_clicks(clicks.outcome)
+        event[clicks_at] = list(map(_event_key, clicks.event_id, clicks.value, clicks.outcome))
     label[list(reasons)] = DEAD_LETTER
 
     rows = Rows(
@@ -132,7 +133,7 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
         envelopes.offsets,
         words,
     )
-    return Packed(rows, hashes["spread"], reasons, contexts)
+    return Packed(rows, hashes["spread"], reasons, contexts, sizes)
 
 
 def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Batch]]:
@@ -146,13 +147,13 @@ def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Bat
 
 
 def _read_contexts(
-    impressions: list[Impression], places: Ints, times: Ints, readers: list[tuple[ContextReader, Ints]]
+    impressions: Impressions, places: Ints, times: Ints, readers: list[tuple[ContextReader, Ints]]
 ) -> tuple[Contexts, dict[int, str]]:
     """Also the reason for each place whose context has a wrong type."""
     parts = []
     reasons: dict[int, str] = {}
     for reader, indexes in readers:
-        contexts = [impressions[index].context for index in indexes.tolist()]
+        contexts = [impressions.context[index] for index in indexes.tolist()]
         values, read_at, failures = reader.read(contexts, places[indexes], times)
         parts.append(Contexts(read_at, values))
         reasons |= failures
@@ -167,8 +168,8 @@ def hash_ids(ids: list[Any]) -> NDArray[np.void]:
     return np.frombuffer(digests, _HASH)
 
 
-def _propensities(impressions: list[Impression], requests: Requests) -> Floats:
-    numbers = numbers_of([impression.propensity for impression in impressions])
+def _propensities(impressions: Impressions, requests: Requests) -> Floats:
+    numbers = numbers_of(impressions.propensity)
     numbers[(numbers < _LEAST_PROPENSITY) | (requests.flags & KEPT > 0)] = np.nan
     return numbers
 
@@ -182,9 +183,9 @@ def _with_listed_values(requests: Requests, listed: Floats) -> Details | None:
     return details
 
 
-def _event_key(click: Click) -> int:
-    if click.event_id is not None:
-        return xxh32_intdigest(str(click.event_id).encode()) | 1
-    if click.value is None and click.outcome is None:
+def _event_key(event_id: str | int | None, value: float | None, outcome: str | int | None) -> int:
+    if event_id is not None:
+        return xxh32_intdigest(str(event_id).encode()) | 1
+    if value is None and outcome is None:
         return 0
-    return xxh32_intdigest(f"{click.value} {click.outcome}".encode()) & ~1
+    return xxh32_intdigest(f"{value} {outcome}".encode()) & ~1

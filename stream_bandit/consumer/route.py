@@ -15,7 +15,6 @@ from stream_bandit.consumer.losses import LogGuard, mark_of
 from stream_bandit.consumer.packing import pack, shuffle
 from stream_bandit.consumer.sources import Source
 from stream_bandit.errors import BanditError
-from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join import batch
 from stream_bandit.join.batch import Mark
 from stream_bandit.join.contexts import Contexts
@@ -23,6 +22,7 @@ from stream_bandit.join.rows import Rows, concatenate
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import Fetched
+from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.kafka.writer import Writer
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -56,9 +56,7 @@ class Router:
         self._clock = clock
         self._failures = failures
         self._installation = installation
-        self._decoders = {
-            topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics
-        }
+        self.decoders = make_decoders(settings)
         self._labeller = Labeller(settings, watch_experiments(store))
         self._guard = LogGuard(settings, store, cluster, installation)
         self._topics = self._guard.topics()
@@ -104,7 +102,7 @@ class Router:
             fetched = self.assignment.read(self._chunk, timeout)
             self._keep(fetched)
             self._pack_fetched()
-            count += len(fetched.messages)
+            count = sum(rows.size for rows in self._rows)
             if not fetched.is_full:
                 return False
             self._chunk = _chunk_for(fetched.messages[:10])
@@ -141,8 +139,10 @@ class Router:
             self._labeller.refresh()
             self._ends_when_defined = {at: source.end for at, source in self.assignment.sources.items()}
         envelopes = Envelopes._make(map(np.concatenate, zip(*(own for _, own in runs), strict=True)))
-        values = [message.value() for message in messages]
-        packed = pack(values, envelopes, self._decoders[topic], self._labeller)
+        decoded = self.decoders[topic].decode(
+            [message.value() for message in messages], messages, self._labeller.uses
+        )
+        packed = pack(decoded, envelopes, self._labeller)
 
         for name, error in packed.failures.items():
             self._failures.note("route", name, error)
@@ -151,15 +151,20 @@ class Router:
             self._contexts.append(packed.contexts._replace(place=packed.contexts.place + before))
         self._rows.append(packed.rows)
         self._spreads.append(packed.spread)
-        for at, own in runs:
+        row_counts = np.add.reduceat(
+            packed.sizes, np.cumsum([0, *(len(own.offsets) for _, own in runs[:-1])])
+        )
+        for (at, own), row_count in zip(runs, row_counts.tolist(), strict=True):
             source = self.assignment.sources[at]
             source.offset, source.progress, source.mark = int(own.offsets[-1]) + 1, progress[at], marks[at]
-            self._runs.append((at, len(own.offsets)))
-        stream = self._installation.streams[topic].name
-        for place, reason in packed.reasons.items():
-            origin = stream, messages[place].partition(), messages[place].offset()
+            self._runs.append((at, row_count))
+
+        # One letter keeps a message, however many of its items cannot be used. It has the first one's reason.
+        stream, rows = self._installation.streams[topic].name, sorted(packed.reasons, reverse=True)
+        places = packed.sizes.cumsum().searchsorted(rows, side="right").tolist()
+        for place, row in sorted(dict(zip(places, rows, strict=True)).items()):
             timing = int(envelopes.record_times[place]), int(envelopes.arrivals[place])
-            self._letters.append(DeadLetter(reason, topic, *origin, *timing, values[place]))
+            self._letters.append(DeadLetter.of(messages[place], packed.reasons[row], stream, *timing))
 
     def _send(self) -> None:
         # 1. Rows from a topic that was replaced under the reader must not be sent under the old one's offsets.
@@ -203,7 +208,7 @@ class Router:
         )
         rows, spread = concatenate(self._rows), np.concatenate([np.empty(0, np.uint32), *self._spreads])
         whole = batch.Batch(
-            header, self._labeller.encoded, rows, span, batch.NONE_COUNTED, Contexts.merged(self._contexts)
+            header, self._labeller.encoded, rows, span, batch.NO_ROLES, Contexts.merged(self._contexts)
         )
         self._rows, self._contexts, self._spreads, self._runs = [], [], [], []
         metrics.MESSAGES_ROUTED.inc(rows.size)

@@ -8,9 +8,11 @@ from contextlib import suppress
 import psutil
 
 from stream_bandit.consumer import metrics
+from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.consumer.losses import StartAgain
 from stream_bandit.consumer.route import Router
+from stream_bandit.consumer.unmatched import UnmatchedPaths
 from stream_bandit.errors import Unavailable
 from stream_bandit.join.rules import Tally
 from stream_bandit.store.connection import Store
@@ -22,7 +24,11 @@ _REPORT_SECONDS = 1.0
 
 
 class Watch:
-    def __init__(self, store: Store, installation: Installation) -> None:
+    def __init__(
+        self, store: Store, installation: Installation, router: Router, joiner: Joiner, fitter: Fitter
+    ) -> None:
+        self._router, self._joiner, self._fitter = router, joiner, fitter
+        self._unmatched = UnmatchedPaths(store, router.decoders)
         self._store = store
         self._installation = installation
         self._name = f"{socket.gethostname()}:{os.getpid()}"
@@ -31,7 +37,8 @@ class Watch:
         # Reading the list prunes it, so that it stays short where nobody runs `status`.
         read_consumers(store)
 
-    def step(self, router: Router, joiner: Joiner) -> None:
+    def step(self, outage: Unavailable | None = None) -> None:
+        router, joiner = self._router, self._joiner
         if time.monotonic() - self._reported_at < _REPORT_SECONDS:
             return
         self._reported_at = time.monotonic()
@@ -50,10 +57,13 @@ class Watch:
             [str(at) for at, _ in sources],
             [str(at) for at, source in sources if source.is_paused],
         )
+        problems = [*self._unmatched.problems(), *self._fitter.problems]
+        if outage:
+            problems.append(f"counting waits, since {outage}")
         presence = Presence(
-            self._name, names, paused, sorted(joiner.owned), joiner.restoring, open_rows, memory
+            self._name, names, paused, sorted(joiner.owned), joiner.restoring, open_rows, memory, problems
         )
-        announce(self._store, presence)
+        announce(self._store, presence, is_working=outage is None)
 
     def close(self) -> None:
         with suppress(Unavailable):

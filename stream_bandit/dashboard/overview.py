@@ -16,7 +16,9 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts, unpack_keys
 from stream_bandit.dashboard.history import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.unlisted import unlisted_warning
 from stream_bandit.models.posterior import Posterior
+from stream_bandit.operations.setup_problems import read_setup_problems
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.crowding import read_crowded
@@ -32,7 +34,18 @@ _SUSPICIOUS = 5000
 # Where clicks are rare it takes more: enough to have brought this many.
 _MISSING_CLICKS = 20
 
-Health = Literal["healthy", "archived", "no_live_arms", "waiting", "quiet", "no_clicks", "crowded", "misfit"]
+Health = Literal[
+    "healthy",
+    "archived",
+    "no_live_arms",
+    "waiting",
+    "quiet",
+    "no_clicks",
+    "unlisted",
+    "crowded",
+    "misfit",
+    "unsure",
+]
 
 
 class Summary(Struct):
@@ -55,6 +68,7 @@ class OverviewPage(Struct):
     pages: int
     total: int
     behind: int
+    problems: list[str]
 
 
 # Kept, so that a page parses only the definitions that have changed since the last one.
@@ -69,15 +83,24 @@ def read_overview(store: Store, search: str, page: int) -> OverviewPage:
     pages = max(-(-len(found) // PAGE), 1)
     page = min(page, pages - 1)
     shown = [everything[name] for _, name in found[page * PAGE : (page + 1) * PAGE]]
-    summaries, crowded = [], read_crowded(store, now)
+    summaries, crowded, problems = [], read_crowded(store, now), read_setup_problems(store)
     for stored, counts in zip(shown, read_counts(store, shown), strict=True):
         posterior = read_posterior(store, stored.generation) or Posterior.empty()
-        summaries.append(summary_of(stored, counts, posterior, now, stored.generation in crowded))
-    return OverviewPage(summaries, page, pages, len(everything), now - (read_progress(store) or now))
+        summaries.append(
+            summary_of(stored, counts, posterior, now, stored.generation in crowded, bool(problems))
+        )
+    return OverviewPage(
+        summaries, page, pages, len(everything), now - (read_progress(store) or now), problems
+    )
 
 
 def summary_of(
-    stored: StoredExperiment, counts: Counts, posterior: Posterior, now: int, is_crowded: bool = False
+    stored: StoredExperiment,
+    counts: Counts,
+    posterior: Posterior,
+    now: int,
+    is_crowded: bool = False,
+    has_problems: bool = False,
 ) -> Summary:
     experiment = stored.definition
     live = [arm for arm, state in arm_states(stored, counts, now).items() if state == "live"]
@@ -92,11 +115,13 @@ def summary_of(
     findings: dict[Health, object] = {
         "archived": stored.archived,
         "no_live_arms": not live and not experiment.auto_arms,
+        "unlisted": unlisted_warning(experiment, counts),
         "waiting": not impressions,
         "quiet": not traffic.any(),
         "no_clicks": _have_clicks_stopped(counts, rounds),
         "crowded": is_crowded,
         "misfit": propensity_warning(rounds_of(experiment, _since(counts, now - HOUR))),
+        "unsure": has_problems,
         "healthy": True,
     }
     return Summary(

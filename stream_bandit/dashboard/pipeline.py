@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from stream_bandit import times
-from stream_bandit.operations.dead_letters import recent_dead_letters
+from stream_bandit.operations.dead_letters import Excerpts, recent_dead_letters
 from stream_bandit.operations.status import Status, StatusReader
 from stream_bandit.settings import Settings
 from stream_bandit.times import MINUTE, SECOND
@@ -28,6 +28,7 @@ class Pipeline:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._status = StatusReader(settings)
+        self._excerpts = Excerpts(settings)
         self._letters: list[Letter] = []
         self._letter_tally: int | None = None
         self._letters_read_at = 0
@@ -41,7 +42,7 @@ class Pipeline:
                     letter.arrival,
                     f"{letter.topic}, partition {letter.partition}, offset {letter.offset}",
                     letter.reason,
-                    letter.excerpt,
+                    self._excerpts.of(letter.topic, letter.original),
                 )
                 for letter in recent_dead_letters(self._settings, _LETTERS)
             ]

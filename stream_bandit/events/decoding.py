@@ -1,234 +1,256 @@
-"""Reads a topic's messages as impressions and clicks, in the plain shapes or through a user's mapping."""
+"""Reads a topic's messages as impressions and clicks, in the plain shapes or through a user's mappings."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import compress, repeat
-from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Ints
-from stream_bandit.errors import InvalidInput
-from stream_bandit.events.mapping import EventMapping
-from stream_bandit.events.shapes import Click, Impression
-from stream_bandit.times import without_leap_second
+from stream_bandit import limits
+from stream_bandit.arrays import Bools, Ints
+from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.events.columns import Clicks, Impressions
+from stream_bandit.events.formats.base import Parsed, Registry
+from stream_bandit.events.formats.choice import Formats
+from stream_bandit.events.mapped import Mapper, Message, Scope, Uses
+from stream_bandit.events.mapping import SHAPES, Kind, TopicMapping
+from stream_bandit.events.values import Steps, convert_each, pick
 
-_Event = TypeVar("_Event", bound=msgspec.Struct)
-_Item = TypeVar("_Item")
-_CONTEXT = "context."
-_BAD_TIME = "RFC3339"
-_STAMP_IN_SECOND_60 = re.compile(rb'("timestamp"\s*:\s*")([-0-9Tt :]{16}:60)')
+_COLUMNS: dict[Kind, Any] = {"impressions": Impressions, "clicks": Clicks}
 
 
 class Decoded(NamedTuple):
-    """Each `_at` has places among the messages. A message that is in none of the three is ignored."""
+    """A message makes one row, or one for each item of a mapped list. Each `_at` has rows' numbers, and a row that is
+    in none of the three is ignored."""
 
-    impressions: list[Impression]
+    impressions: Impressions
     impressions_at: Ints
-    clicks: list[Click]
+    clicks: Clicks
     clicks_at: Ints
     reasons_at: dict[int, str]
+    # How many rows each message makes.
+    sizes: Ints
 
 
-Decode = Callable[[Sequence[bytes | None]], Decoded]
-_NOWHERE: Ints = np.empty(0, np.int64)
+@dataclass
+class Matches:
+    """How often a mapped path or a condition was met, of the times that it was tried."""
+
+    path: str
+    found: int = 0
+    tried: int = 0
+    # Since it was last met. A condition is not missed by a message that another mapping takes.
+    missed: int = 0
 
 
-def make_decoder(impressions: EventMapping | None, clicks: EventMapping | None) -> Decode:
-    """For a topic that holds the kinds whose mapping is given. Raises InvalidInput if a mapping cannot work."""
-    if impressions and not clicks and impressions.is_plain:
-        return partial(_decode_plain_impressions, msgspec.json.Decoder(Impression).decode)
-    if clicks and not impressions and clicks.is_plain:
-        return partial(_decode_plain_clicks, msgspec.json.Decoder(Click).decode)
-    if impressions and clicks and impressions.where == clicks.where:
-        raise InvalidInput(
-            "wrong setting: impressions and clicks share a topic, so `where` must tell them apart"
-        )
-    return _MappedDecoder(impressions, clicks).decode
+class _Part(NamedTuple):
+    """Events, by their messages' places and their rows within those."""
+
+    columns: Sequence[list[Any]]
+    places: Ints
+    items: Ints
 
 
-def _decode_plain_impressions(
-    decode: Callable[[Any], Impression], messages: Sequence[bytes | None]
-) -> Decoded:
-    events, places, reasons = _decode_each(decode, messages)
-    return Decoded(events, places, [], _NOWHERE, reasons)
+class Decoder:
+    """For one topic."""
 
-
-def _decode_plain_clicks(decode: Callable[[Any], Click], messages: Sequence[bytes | None]) -> Decoded:
-    return Decoded([], _NOWHERE, *_decode_each(decode, messages))
-
-
-def _decode_each(
-    decode: Callable[[Any], _Event], messages: Sequence[bytes | None]
-) -> tuple[list[_Event], Ints, dict[int, str]]:
-    events, places, reasons = convert_each(decode, messages, np.arange(len(messages)))
-    refused = {place: one for place, why in reasons.items() if _BAD_TIME in why and (one := messages[place])}
-    if respelled := {
-        place: new for place, one in refused.items() if (new := without_leap_seconds(one)) != one
-    }:
-        return _decode_each(decode, [respelled.get(place, one) for place, one in enumerate(messages)])
-    return events, places, reasons
-
-
-def without_leap_seconds(events: bytes) -> bytes:
-    """JSON of events in the plain shapes, with `timestamp`s that msgspec can read: it refuses second 60."""
-    return _STAMP_IN_SECOND_60.sub(lambda at: at[1] + without_leap_second(at[2].decode()).encode(), events)
-
-
-def convert_each(
-    convert: Callable[[Any], _Item], inputs: Iterable[Any], places: Ints
-) -> tuple[list[_Item], Ints, dict[int, str]]:
-    """The results, their places, and the reason for each place that has none."""
-    results: list[_Item] = []
-    reasons: dict[int, str] = {}
-    remaining = iter(inputs)
-    while True:
-        try:
-            # `extend` keeps what came before a failure, so a bad message costs no second pass.
-            results.extend(map(convert, remaining))
-            break
-        except msgspec.ValidationError as error:
-            reason = str(error).replace("`$.", "`")
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            reason = "not JSON"
-        except TypeError:
-            reason = "no value"
-        reasons[len(results) + len(reasons)] = reason
-    if not reasons:
-        return results, places, reasons
-    failed = list(reasons)
-    return (
-        results,
-        np.delete(places, failed),
-        dict(zip(places[failed].tolist(), reasons.values(), strict=True)),
-    )
-
-
-class _MappedDecoder:
-    def __init__(self, impressions: EventMapping | None, clicks: EventMapping | None) -> None:
-        self._impressions = _Reader("impressions", Impression, impressions)
-        self._clicks = _Reader("clicks", Click, clicks)
-        paths = [path.split(".") for path in self._impressions.paths + self._clicks.paths]
-        self._decode = msgspec.json.Decoder(_shape_of(paths)).decode
-
-    def decode(self, messages: Sequence[bytes | None]) -> Decoded:
-        objects, places, reasons = convert_each(self._decode, messages, np.arange(len(messages)))
-        is_impression, is_click = self._impressions.matches(objects), self._clicks.matches(objects)
-        # Where both match, the kind with more conditions is the one that was meant.
-        if self._clicks.conditions > self._impressions.conditions:
-            is_impression &= ~is_click
-        is_click &= ~is_impression
-        return Decoded(
-            *self._impressions.read(objects, places, is_impression, reasons),
-            *self._clicks.read(objects, places, is_click, reasons),
-            reasons,
-        )
-
-
-class _Reader(Generic[_Event]):
-    """Picks one kind of event out of decoded objects, a column at a time."""
-
-    def __init__(self, setting: str, shape: type[_Event], mapping: EventMapping | None) -> None:
-        self._is_present = mapping is not None
-        given = mapping.fields if mapping else {}
-        names = shape.__struct_fields__
-        for name in given:
-            if name not in names and not (name.startswith(_CONTEXT) and "context" in names):
+    def __init__(self, mappings: Sequence[TopicMapping], registry: Registry | None = None) -> None:
+        """Raises InvalidInput if the mappings cannot work."""
+        self.matches: dict[str, Matches] = {}
+        self._mappers = sorted(map(Mapper, mappings), key=lambda mapper: -mapper.precedence)
+        lists = {mapper.setting: mapper.list_path for mapper in self._mappers}
+        for one, other in combinations(mappings, 2):
+            if one.mapping.where == other.mapping.where and not _differ(
+                lists[one.setting], lists[other.setting]
+            ):
                 raise InvalidInput(
-                    f"wrong setting: {setting}.fields.{name}: the fields are {', '.join(names)}"
+                    f"wrong setting: {one.setting} and {other.setting} share a topic, so `where` must tell them apart"
                 )
-        self._fields = {name: given.get(name, name) for name in names}
-        self._timestamp_at = names.index("timestamp")
-        self._context = {name.removeprefix(_CONTEXT): str(given[name]) for name in given if name not in names}
-        self._where = {path: _as_list(wanted) for path, wanted in (mapping.where if mapping else {}).items()}
-        self.conditions = len(self._where)
-        fields = [path for paths in self._fields.values() for path in _as_list(paths)]
-        self.paths = [*fields, *self._context.values(), *self._where] if mapping else []
-        from_tuple = msgspec.defstruct(shape.__name__, [], bases=(shape,), array_like=True)
-        self._validate: Callable[[Any], Any] = partial(msgspec.convert, type=from_tuple)
+        self._formats = formats_of(
+            mappings, registry, [path for mapper in self._mappers for path in mapper.paths]
+        )
+        self._plain_kind = mappings[0].kind if len(mappings) == 1 and mappings[0].mapping.is_plain else None
+        self._decode_plain = msgspec.json.Decoder(SHAPES[mappings[0].kind], strict=False).decode
 
-    def matches(self, objects: list[Any]) -> np.ndarray:
-        matching = np.full(len(objects), self._is_present)
-        for path, wanted in self._where.items():
-            matching &= np.fromiter(map(wanted.__contains__, _column(objects, path)), np.bool_, len(objects))
-        return matching
+    def decode(
+        self, messages: Sequence[bytes | None], records: Sequence[Message] = (), uses: Uses = lambda *_: True
+    ) -> Decoded:
+        """`records` have the messages' keys and headers. Raises Unavailable if the registry does not answer."""
+        chunk = _Chunk(len(messages))
+        try:
+            self._read(messages, np.arange(len(messages)), records, uses, chunk)
+        except BanditError:
+            raise
+        except Exception:
+            # A library has met something that it cannot take. That must cost only its own message.
+            chunk = _Chunk(len(messages))
+            for place, message in enumerate(messages):
+                try:
+                    self._read([message], np.array([place]), records, uses, _Chunk(len(messages)))
+                except BanditError:
+                    raise
+                except Exception as error:
+                    chunk.reasons[place, 0] = f"cannot be read: {type(error).__name__}"
+            places = np.delete(np.arange(len(messages)), [place for place, _ in chunk.reasons])
+            self._read(pick(messages, places), places, records, uses, chunk)
+        return chunk.decoded()
 
-    def read(
-        self, objects: list[Any], places: Ints, wanted: np.ndarray, reasons: dict[int, str]
-    ) -> tuple[list[_Event], Ints]:
-        objects = list(compress(objects, wanted.tolist()))
-        events, kept, failures = convert_each(self._validate, self._rows(objects), places[wanted])
-        if any(_BAD_TIME in why for why in failures.values()):
-            events, kept, failures = convert_each(self._validate_leap, self._rows(objects), places[wanted])
-        reasons |= {place: re.sub(r"`\$\[(\d+)\]`", self._name_field, why) for place, why in failures.items()}
-        return events, kept
+    def _read(
+        self,
+        messages: Sequence[bytes | None],
+        places: Ints,
+        records: Sequence[Message],
+        uses: Uses,
+        chunk: "_Chunk",
+    ) -> None:
+        # Most messages of a topic without a mapping are just as the manual has them, and need only one call.
+        if self._plain_kind and messages and (messages[0] or b"")[:1] != b"\0":
+            events, read, failures = convert_each(self._decode_plain, messages, places)
+            chunk.parts[self._plain_kind].append(_Part(_COLUMNS[self._plain_kind].of(events), read, 0 * read))
+            unread = places.searchsorted(list(failures))
+            messages, places = pick(messages, unread), places[unread]
+        for parsed in self._formats.parse(messages, places):
+            chunk.reasons |= {(place, 0): reason for place, reason in parsed.reasons.items()}
+            if len(parsed.places):
+                self._map(parsed, records, uses, chunk)
 
-    def _validate_leap(self, row: tuple[Any, ...]) -> Any:
-        """Slower, so it is only for a batch in which some time was refused."""
-        at = self._timestamp_at
-        stamp = without_leap_second(row[at]) if type(row[at]) is str else row[at]
-        return self._validate((*row[:at], stamp, *row[at + 1 :]))
+    def _map(self, parsed: Parsed, records: Sequence[Message], uses: Uses, chunk: "_Chunk") -> None:
+        everything = Scope(parsed.values, parsed.places, records)
+        conditions: list[tuple[str, str, int, int]] = []
 
-    def _rows(self, objects: list[Any]) -> Iterable[tuple[Any, ...]]:
-        present = set().union(*objects)
-        columns: dict[str, Iterable[Any]] = {
-            name: _field(objects, paths, present) for name, paths in self._fields.items()
+        def tell_condition(*counts: Any) -> None:
+            conditions.append(counts)
+
+        # A message goes to the first mapping that it matches. The items of its lists may go to several.
+        is_free, is_listed = np.ones(len(parsed.places), np.bool_), np.zeros(len(parsed.places), np.bool_)
+        lists: dict[Steps, _List] = {}
+        for mapper in self._mappers:
+            matching = mapper.matches(everything, False, tell_condition) & is_free
+            if mapper.list_path is None:
+                matching &= ~is_listed
+                is_free &= ~matching
+            if not matching.any():
+                continue
+            scope = everything.where(matching)
+            if mapper.list_path is None:
+                chunk.add(mapper.kind, scope.places, scope.items, *mapper.read(scope, None, uses, self._tell))
+                continue
+            is_listed |= matching
+            listed = lists.setdefault(mapper.list_path, _List(mapper.list_path, len(chunk.sizes)))
+            scope = scope.of_items(listed.open(scope, chunk))
+            items = listed.first_rows[scope.places] + scope.items
+            taken = listed.take(scope.places, items, mapper.matches(scope, True, tell_condition))
+            if taken.any():
+                chunk.add(
+                    mapper.kind,
+                    scope.places[taken],
+                    items[taken],
+                    *mapper.read(scope, taken, uses, self._tell),
+                )
+
+        for one in lists.values():
+            for place in one.lacking:
+                if all(other.first_rows[place] < 0 for other in lists.values()):
+                    chunk.reasons.setdefault((place, 0), f"`{one.name}` is missing, or is not a list")
+        ignored = int(np.count_nonzero(is_free & ~is_listed)) + sum(one.untaken for one in lists.values())
+        for counts in conditions:
+            self._tell(*counts, ignored)
+
+    def _tell(self, what: str, path: str, found: int, tried: int, missed: int | None = None) -> None:
+        matches = self.matches.setdefault(what, Matches(path))
+        matches.found += found
+        matches.tried += tried
+        matches.missed = 0 if found else matches.missed + (tried if missed is None else missed)
+
+
+def formats_of(
+    mappings: Sequence[TopicMapping], registry: Registry | None, paths: list[Steps] | None = None
+) -> Formats:
+    files = {(one.mapping.schema_file, one.mapping.message) for one in mappings if one.mapping.schema_file}
+    if len(files) > 1:
+        named = " and ".join(one.setting for one in mappings)
+        raise InvalidInput(
+            f"wrong setting: {named} share a topic, so they must have one `schema_file` and `message`"
+        )
+    return Formats(paths, registry, *next(iter(files), (None, None)))
+
+
+def _differ(one: Steps | None, other: Steps | None) -> bool:
+    return one is not None and other is not None and one != other
+
+
+class _Chunk:
+    """Gathers what the messages of one call become."""
+
+    def __init__(self, size: int) -> None:
+        self.sizes = np.zeros(size, np.int64)
+        self.parts: dict[Kind, list[_Part]] = {"impressions": [], "clicks": []}
+        self.reasons: dict[tuple[int, int], str] = {}
+
+    def add(
+        self, kind: Kind, places: Ints, items: Ints, columns: list[list[Any]], reasons: dict[int, str]
+    ) -> None:
+        if reasons:
+            self.reasons |= {(int(places[at]), int(items[at])): reason for at, reason in reasons.items()}
+            good = np.delete(np.arange(len(places)), list(reasons))
+            columns, places, items = [pick(column, good) for column in columns], places[good], items[good]
+        self.parts[kind].append(_Part(columns, places, items))
+
+    def decoded(self) -> Decoded:
+        sizes = np.maximum(self.sizes, 1)
+        firsts = sizes.cumsum() - sizes
+
+        def joined(kind: Kind) -> tuple[Any, Ints]:
+            parts, shape = [part for part in self.parts[kind] if len(part.places)], _COLUMNS[kind]
+            rows = np.concatenate([firsts[:0], *(firsts[part.places] + part.items for part in parts)])
+            if len(parts) == 1:
+                return shape._make(parts[0].columns), rows
+            return shape._make(
+                list(chain(*(part.columns[at] for part in parts))) for at in range(len(shape._fields))
+            ), rows
+
+        reasons = {
+            int(firsts[place]) + item: reason for (place, item), reason in sorted(self.reasons.items())
         }
-        if self._context:
-            values = zip(*(_column(objects, path) for path in self._context.values()), strict=True)
-            columns["context"] = [dict(zip(self._context, row, strict=True)) for row in values]
-        return zip(*columns.values(), strict=True)
-
-    def _name_field(self, match: re.Match[str]) -> str:
-        return f"`{' + '.join(_as_list(list(self._fields.values())[int(match[1])]))}`"
+        return Decoded(*joined("impressions"), *joined("clicks"), reasons, sizes)
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+class _List:
+    """The lists at one path. Each item is a row, which one mapping at most may take."""
 
+    def __init__(self, path: Steps, size: int) -> None:
+        self.name, self._path = ".".join(path) or "the message", path
+        # The places of the messages that should have such a list, and do not.
+        self.lacking: set[int] = set()
+        self.first_rows = np.full(size, -1)
+        self.untaken = 0
+        self._taken = np.empty(0, np.int64)
 
-def _shape_of(paths: list[list[str]]) -> Any:
-    """A type that keeps just these paths, so that the decoder skips all else without building it."""
-    fields = {}
-    for name in {path[0] for path in paths}:
-        below = [path[1:] for path in paths if path[0] == name]
-        fields[name] = _shape_of(below) | list[Any] | str | float | bool | None if all(below) else Any
-    return TypedDict("Message", fields, total=False)  # type: ignore[operator]
+    def open(self, scope: Scope, chunk: _Chunk) -> Ints:
+        """Each message's number of items. A list that is too long makes one row, with its reason."""
+        lists = scope.lists_at(self._path)
+        lengths, is_list = (
+            np.array([len(one or ()) for one in lists]),
+            np.array([one is not None for one in lists]),
+        )
+        is_new, is_long = is_list & (self.first_rows[scope.places] < 0), lengths > limits.ITEMS_PER_MESSAGE
+        new = scope.places[is_new]
+        self.first_rows[new] = chunk.sizes[new]
+        chunk.sizes[new] += np.where(is_long, 1, lengths)[is_new]
+        self.untaken += int(lengths[is_new & ~is_long].sum())
+        self.lacking.update(scope.places[~is_list].tolist())
+        for place in scope.places[is_long].tolist():
+            chunk.reasons[place, int(self.first_rows[place])] = (
+                f"`{self.name}` has over {limits.ITEMS_PER_MESSAGE:,} items"
+            )
+        return np.where(is_long, 0, lengths)
 
-
-def _column(objects: list[Any], path: str) -> list[Any]:
-    first, *below = path.split(".")
-    values = [one.get(first) for one in objects]
-    for name in below:
-        values = [one.get(name) if type(one) is dict else None for one in values]
-    return values
-
-
-def _field(objects: list[Any], paths: str | list[str], present: set[str]) -> Iterable[Any]:
-    if isinstance(paths, str):
-        return _column(objects, paths) if paths.partition(".")[0] in present else repeat(None, len(objects))
-    if len(paths) == 1:
-        return _column(objects, paths[0])
-    parts = [_compound_parts(_column(objects, path)) for path in paths]
-    if any(None in column for column in parts):
-        return [None if None in row else ":".join(row) for row in zip(*parts, strict=True)]
-    return map(":".join, zip(*parts, strict=True))
-
-
-def _compound_parts(values: list[Any]) -> list[Any]:
-    """Most columns have one type and nothing to escape, which a look at the whole column shows."""
-    types = set(map(type, values))
-    if types == {int}:
-        return list(map(str, values))
-    if types == {str} and ":" not in (text := "".join(values)) and "\\" not in text:
-        return values
-    return list(map(_compound_part, values))
-
-
-def _compound_part(part: Any) -> str | None:
-    """Escaped, so that ("a:b", "c") and ("a", "b:c") stay two ids."""
-    if type(part) is str:
-        return part.replace("\\", "\\\\").replace(":", "\\:")
-    return str(part) if type(part) is int else None
+    def take(self, places: Ints, items: Ints, wanted: Bools) -> Bools:
+        """Those of the wanted that no mapping has yet."""
+        keys = places << 32 | items
+        taken = wanted & ~np.isin(keys, self._taken)
+        self._taken = np.append(self._taken, keys[taken])
+        self.untaken -= int(np.count_nonzero(taken))
+        return taken

@@ -54,10 +54,10 @@ class Requests(NamedTuple):
     list_names: list[str | None]
 
 
-def read_requests(impressions: Sequence[Forwarded]) -> Requests:
-    size = len(impressions)
-    digests = [one.eligible_digest for one in impressions]
-    values, predictions = [one.value for one in impressions], [one.prediction for one in impressions]
+def read_requests(
+    digests: list[str | None], values: list[float | None], predictions: list[float | None]
+) -> Requests:
+    size = len(digests)
     flags, has_value = np.zeros(size, np.int64), np.zeros(size, np.bool_)
     if digests.count(None) == values.count(None) == predictions.count(None) == size:
         return Requests(None, flags, has_value, digests)
@@ -74,6 +74,11 @@ def read_requests(impressions: Sequence[Forwarded]) -> Requests:
         return Requests(details, flags, has_value, [None] * size)
     names = [None if flag else digest for digest, flag in zip(digests, flags.tolist(), strict=True)]
     return Requests(details, flags, has_value, names)
+
+
+def requests_of(impressions: Sequence[Forwarded]) -> Requests:
+    fields = "eligible_digest", "value", "prediction"
+    return read_requests(*([getattr(one, field) for one in impressions] for field in fields))
 
 
 def numbers_of(values: list[float | None]) -> Floats:

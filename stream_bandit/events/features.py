@@ -30,7 +30,9 @@ class Features:
         renames = {field[0]: key for field, key in zip(fields, keys, strict=True)}
         shape = msgspec.defstruct("Context", fields, rename=renames, omit_defaults=True, gc=False)
         # Takes a context, and gives a struct with a field for each name. Raises msgspec.ValidationError.
-        self.pick: Callable[[Mapping[str, Any]], msgspec.Struct] = partial(msgspec.convert, type=shape)
+        self.pick: Callable[[Mapping[str, Any]], msgspec.Struct] = partial(
+            msgspec.convert, type=shape, strict=False
+        )
         # Takes such a struct, and gives the context that has only these features.
         self.context_of: Callable[[msgspec.Struct], dict[str, Any]] = msgspec.to_builtins
         if keys != self.names:
@@ -42,7 +44,7 @@ def _pick_escaped(
     shape: type[msgspec.Struct], names: dict[str, str], context: Mapping[str, Any]
 ) -> msgspec.Struct:
     try:
-        return msgspec.convert({key: context.get(name) for key, name in names.items()}, shape)
+        return msgspec.convert({key: context.get(name) for key, name in names.items()}, shape, strict=False)
     except msgspec.ValidationError as error:
         raise msgspec.ValidationError(unquote(str(error))) from None
 

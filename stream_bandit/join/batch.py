@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Bools
+from stream_bandit.arrays import run_starts
 from stream_bandit.errors import BanditError
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import DTYPES, WORDS, Rows, no_words
@@ -52,6 +53,17 @@ class Retry(msgspec.Struct, array_like=True):
     scanned: int
 
 
+class Role(IntEnum):
+    """Of a row in a retry."""
+
+    # It takes the place of a dead letter in the tallies.
+    RECOVERED = 0
+    # It was counted before, and comes along to meet the recovered ones.
+    COUNTED = 1
+    # It is a further item of a message that was one dead letter.
+    FURTHER = 2
+
+
 class Header(msgspec.Struct, array_like=True):
     installation: str
     shuffle_partitions: int
@@ -70,8 +82,8 @@ class Batch:
     rows: Rows
     # Each row's index in `header.spans`. One span's rows are in the order of their offsets.
     span: NDArray[np.uint16]
-    # In a retry: the rows that were counted before, and come along to meet the recovered ones.
-    counted: Bools
+    # In a retry, each row's `Role`.
+    roles: NDArray[np.uint8]
     # Each `place` is a row's index.
     contexts: Contexts = NO_CONTEXTS
 
@@ -81,14 +93,14 @@ class Batch:
         used = np.bincount(rows.label) > 0
         labels = list(map(self.labels.__getitem__, used.nonzero()[0].tolist()))
         rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1).take(rows.label))
-        counted = self.counted[indexes] if self.header.retry else self.counted
+        roles = self.roles[indexes] if self.header.retry else self.roles
         contexts = self.contexts
         if contexts.size:
             contexts = contexts.renumbered(np.arange(self.rows.size)[indexes], np.arange(rows.size))
-        return Batch(self.header, labels, rows, self.span[indexes], counted, contexts)
+        return Batch(self.header, labels, rows, self.span[indexes], roles, contexts)
 
 
-NONE_COUNTED: Bools = np.empty(0, np.bool_)
+NO_ROLES = np.empty(0, np.uint8)
 
 
 class _Encoded(msgspec.Struct, array_like=True):
@@ -102,7 +114,7 @@ class _Encoded(msgspec.Struct, array_like=True):
 
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(_Encoded)
-_COLUMN_TYPES = [*DTYPES, *map(np.dtype, ("<u2", "?", "<i8", "<f8"))]
+_COLUMN_TYPES = [*DTYPES, *map(np.dtype, ("<u2", "u1", "<i8", "<f8"))]
 _PREFIX = _MAGIC + bytes([FORMAT])
 
 
@@ -110,7 +122,7 @@ def encode(batch: Batch) -> Iterator[bytes]:
     """One message, or several in order if one would be too large."""
     columns = batch.rows[:-1]
     contexts = batch.contexts.place, batch.contexts.values.ravel()
-    arrays: list[Any] = [*columns, batch.span, batch.counted, *contexts, batch.rows.words.ravel()]
+    arrays: list[Any] = [*columns, batch.span, batch.roles, *contexts, batch.rows.words.ravel()]
     # Encoding shows the size for certain, but a batch whose arrays alone are too large is spared that.
     message = _message(batch, arrays) if sum(array.nbytes for array in arrays) <= MAX_BYTES else None
     if message and len(message) <= MAX_BYTES:
@@ -136,20 +148,22 @@ def decode(message: bytes | None) -> Batch | None:
     if (found := message[len(_MAGIC)]) > FORMAT:
         raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
-    *columns, span, counted, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES)
+    *columns, span, roles, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES)
     contexts = Contexts(place, values.reshape(len(place), encoded.context_width))
     words = np.frombuffer(encoded.words, "<u8").reshape(-1, WORDS) if encoded.words else no_words(len(span))
-    return Batch(encoded.header, encoded.labels, Rows._make([*columns, words]), span, counted, contexts)
+    return Batch(encoded.header, encoded.labels, Rows._make([*columns, words]), span, roles, contexts)
 
 
 def _halve(batch: Batch) -> tuple[Batch, Batch] | None:
-    middle = batch.rows.size // 2
-    if batch.header.retry:
-        # A retry's rows are ordered by id, and one id's rows must meet in one batch.
-        cuts = (batch.rows.key[1:] != batch.rows.key[:-1]).nonzero()[0] + 1
-        middle = int(cuts[len(cuts) // 2]) if len(cuts) else 0
-    if not middle:
+    # The guard lets a message through once, so its rows stay together. In a retry, one id's rows must meet.
+    starts = (
+        run_starts(batch.rows.key)
+        if batch.header.retry
+        else run_starts(batch.rows.serial) | run_starts(batch.span)
+    )
+    if not len(cuts := starts.nonzero()[0][1:]):
         return None
+    middle = int(cuts[len(cuts) // 2])
     first, second = batch.take(slice(middle)), batch.take(slice(middle, None))
     early, late = [], []
     for index, span in enumerate(batch.header.spans):

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Bools, hash_order
-from stream_bandit.join.batch import Batch, Mark
+from stream_bandit.join.batch import Batch, Mark, Role
 from stream_bandit.join.changes import Change, change_of
 from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.held import HeldRows
@@ -81,8 +81,8 @@ class PartitionJoin:
             self._catch_up()
             rows, passed = self._read(offset, batch)
             if self._position.retry_offset == offset:
-                self._tallies[Tally.dead_letters] -= np.count_nonzero(~batch.counted)
-                self._admit(rows, batch.counted[passed])
+                self._tallies[Tally.dead_letters] -= np.count_nonzero(batch.roles == Role.RECOVERED)
+                self._admit(rows, batch.roles[passed] == Role.COUNTED)
         self._position.mark = mark
         if restoring and self._position.offset >= self._restored_at:
             self._restore()

@@ -7,10 +7,14 @@ import msgspec
 from stream_bandit.kafka.writer import Writer
 
 ORIGINAL_BYTES = 900_000
-_EXCERPT_BYTES = 300
+# The original's key and headers are kept too, for mappings that read them, unless they are larger than this.
+_EXTRA_BYTES = 64_000
+_KEY, _HEADER = "original_key", "original_header."
 
 
 class DeadLetter(msgspec.Struct, gc=False):
+    """`key` and `headers` are the original's, so a letter can be decoded as a record is."""
+
     reason: str
     topic: str
     stream: str
@@ -20,36 +24,53 @@ class DeadLetter(msgspec.Struct, gc=False):
     arrival: int
     original: bytes | None
     truncated: bool = False
+    extras: list[tuple[str, bytes | None]] = []
+
+    @classmethod
+    def of(cls, message: Any, reason: str, stream: str, record_time: int, arrival: int) -> Self:
+        extras = [(_HEADER + name, value) for name, value in message.headers() or ()]
+        if (key := message.key()) is not None:
+            extras.append((_KEY, key))
+        if extras and sum(len(name) + len(value or b"") for name, value in extras) > _EXTRA_BYTES:
+            extras = []
+        origin = message.topic(), stream, message.partition(), message.offset()
+        return cls(reason, *origin, record_time, arrival, message.value(), extras=extras)
+
+    @classmethod
+    def from_record(cls, record: Any) -> Self | None:
+        """None for a record that something else wrote."""
+        headers = record.headers() or ()
+        extras = [(name, value) for name, value in headers if name.startswith((_KEY, _HEADER))]
+        try:
+            fields = {
+                name: value.decode() for name, value in headers if name in (*_FIELDS, "truncated") and value
+            }
+            return msgspec.convert(fields | {"original": record.value(), "extras": extras}, cls, strict=False)
+        except (msgspec.ValidationError, UnicodeDecodeError):
+            return None
 
     @property
     def origin(self) -> tuple[str, int, int]:
         return self.stream, self.partition, self.offset
 
     @property
-    def key(self) -> str:
+    def address(self) -> str:
         return f"{self.topic}/{self.partition}/{self.offset}"
 
-    @property
-    def excerpt(self) -> str:
-        return (self.original or b"")[:_EXCERPT_BYTES].decode(errors="backslashreplace")
+    def key(self) -> bytes | None:
+        return dict(self.extras).get(_KEY)
+
+    def headers(self) -> list[tuple[str, bytes | None]]:
+        return [(name.removeprefix(_HEADER), value) for name, value in self.extras if name != _KEY]
 
     def send(self, writer: Writer, topic: str) -> None:
         """A range that is routed twice writes its letters twice, under the same keys."""
-        headers = [(name, str(getattr(self, name))) for name in _HEADERS]
+        headers = [*((name, str(getattr(self, name)).encode()) for name in _FIELDS), *self.extras]
         original = self.original
         if original is not None and len(original) > ORIGINAL_BYTES:
             original = original[:ORIGINAL_BYTES]
-            headers.append(("truncated", "true"))
-        writer.send(topic, original, key=self.key.encode(), headers=headers)
-
-    @classmethod
-    def from_record(cls, record: Any) -> Self | None:
-        """None for a record that something else wrote."""
-        try:
-            fields = {name: value.decode() for name, value in record.headers() or () if value is not None}
-            return msgspec.convert(fields | {"original": record.value()}, cls, strict=False)
-        except (msgspec.ValidationError, UnicodeDecodeError):
-            return None
+            headers.append(("truncated", b"true"))
+        writer.send(topic, original, key=self.address.encode(), headers=headers)
 
 
-_HEADERS = DeadLetter.__struct_fields__[:-2]
+_FIELDS = DeadLetter.__struct_fields__[:-3]

@@ -36,7 +36,7 @@ class Writer:
         value: bytes | None,
         partition: int = -1,
         key: bytes | None = None,
-        headers: Sequence[tuple[str, str]] = (),
+        headers: Sequence[tuple[str, bytes | None]] = (),
     ) -> None:
         self._check_whole()
         try:

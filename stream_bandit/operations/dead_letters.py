@@ -3,14 +3,19 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 
 import msgspec
+import numpy as np
 
+from stream_bandit.errors import BanditError
+from stream_bandit.events.decoding import formats_of
+from stream_bandit.events.formats.choice import FRAME, Formats
 from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import scan
+from stream_bandit.kafka.registry import make_registry
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
@@ -18,6 +23,7 @@ from stream_bandit.store.notes import Origin, read_retried
 from stream_bandit.times import format_time
 
 _FAR = 10_000
+_EXCERPT_BYTES = 300
 
 _Offsets = dict[Partition, int]
 
@@ -30,6 +36,31 @@ class Group(msgspec.Struct):
     last: str
     example_origin: str
     example: str
+
+
+class Excerpts:
+    """Shows the start of a message as text. One in Avro or Protobuf is shown as JSON, if its schema can be had."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._formats: dict[str, Formats] = {}
+
+    def of(self, topic: str, value: bytes | None) -> str:
+        return self.whole(topic, value)[:_EXCERPT_BYTES].decode(errors="backslashreplace")
+
+    def whole(self, topic: str, value: bytes | None) -> bytes:
+        value = value or b""
+        if not value.lstrip().startswith((b"{", b"[")):
+            with suppress(BanditError):
+                if topic not in self._formats:
+                    self._formats[topic] = formats_of(
+                        self._settings.mappings_of(topic), make_registry(self._settings)
+                    )
+                for parsed in self._formats[topic].parse([value], np.zeros(1, np.int64)):
+                    value = b"".join(map(msgspec.json.encode, parsed.values.items)) or value
+        if value.startswith(b"\0") and len(value) >= FRAME:
+            return b"(schema %d) %b" % (int.from_bytes(value[1:FRAME]), value[FRAME:])
+        return value
 
 
 def read_letters(settings: Settings, cluster: Cluster) -> Iterator[DeadLetter]:
@@ -59,14 +90,15 @@ def group_dead_letters(settings: Settings) -> list[Group]:
     for letter in _letters_between(settings, *_extent(settings, cluster), retried):
         arrivals[letter.reason, letter.topic].append(letter.arrival)
         latest[letter.reason, letter.topic] = letter
+    excerpts = Excerpts(settings)
     groups = [
         Group(
             *key,
             len(each),
             format_time(min(each)),
             format_time(max(each)),
-            latest[key].key,
-            latest[key].excerpt,
+            latest[key].address,
+            excerpts.of(key[1], latest[key].original),
         )
         for key, each in arrivals.items()
     ]

@@ -8,10 +8,10 @@ import msgspec
 
 from stream_bandit import limits
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
-from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join.partition import JoinState
 from stream_bandit.join.position import Position
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.operations import topics
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -57,8 +57,7 @@ def install(
 ) -> list[str]:
     """Safe to repeat. Returns what it did, and any warnings."""
     where = parse_start(start)
-    for topic in settings.source_topics:
-        make_decoder(*settings.mappings_of(topic))
+    make_decoders(settings)
     with closing(Store(settings)) as store:
         notes = check_server(store)
         previous = find_installation(store)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.events.mapping import EventMapping
+from stream_bandit.events.mapping import SHAPES
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.logfiles.cleaning import CONTEXT
@@ -15,12 +15,8 @@ from stream_bandit.store.experiments import read_experiment
 
 
 def check_plain_topics(settings: Settings) -> None:
-    readers = (
-        settings.mappings_of(settings.topic.impressions)[0],
-        settings.mappings_of(settings.topic.clicks)[1],
-    )
-    for kind, mapping in zip(("impressions", "clicks"), readers, strict=True):
-        if not (isinstance(mapping, EventMapping) and mapping.is_plain):
+    for kind in SHAPES:
+        if not settings.is_read_plainly(kind):
             raise InvalidInput(
                 f"{kind}: replay writes plain events to {getattr(settings.topic, kind)}, which the config file "
                 f"maps in another way; list your own topics under `{kind}.topics`"

@@ -14,20 +14,19 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Ints, isin_sorted
+from stream_bandit.arrays import Bools, Ints, isin_sorted, run_starts
 from stream_bandit.consumer.envelopes import Envelopes
-from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
+from stream_bandit.consumer.labelling import IGNORED, Labeller
 from stream_bandit.consumer.packing import hash_ids, pack
-from stream_bandit.events.decoding import make_decoder
 from stream_bandit.join import batch
-from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Kind, Labels
 from stream_bandit.join.rows import Rows, concatenate
-from stream_bandit.kafka.cluster import Cluster
+from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.dead_letters import DeadLetter
+from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.kafka.writer import Writer
-from stream_bandit.operations.dead_letters import read_letters
-from stream_bandit.operations.shuffle_log import Origins, ShuffleLog
+from stream_bandit.operations.dead_letters import Excerpts, read_letters
+from stream_bandit.operations.shuffle_log import Located, Origins, ShuffleLog
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
@@ -49,15 +48,13 @@ class Retried(msgspec.Struct):
     waiting_for_their_clicks: int = 0
 
 
-class _Readable(NamedTuple):
-    """Each row's `serial` is its origin."""
-
-    rows: Rows
-    contexts: Contexts
-    partition: Ints
+class _Reread(NamedTuple):
+    # The rows that the letters make now, dead ones too.
+    located: Located
     # Of each thing that could be an id, in the unreadable letters that could be clicks.
     possible_click_keys: np.ndarray
-    unusable: int
+    # Letters of topics that are no longer read.
+    unmapped: int
 
 
 def retry_dead_letters(settings: Settings) -> Retried:
@@ -71,79 +68,118 @@ def retry_dead_letters(settings: Settings) -> Retried:
         labeller = Labeller(settings, watch_experiments(store))
         labels, origins = Labels(), Origins()
         labeller.refresh()
-        readable = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
-        if not readable.rows.size:
-            return Retried(still_unusable=readable.unusable)
+        reread = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
+        rows = reread.located.rows._replace(label=labels.number(labeller.encoded)[reread.located.rows.label])
+        is_dead = labels.kind[rows.label] == Kind.DEAD_LETTER
+        still_dead, usable = rows.serial[is_dead], reread.located._replace(rows=rows).where(~is_dead)
+        unusable, rows = reread.unmapped + len(np.unique(still_dead)), usable.rows
+        if not rows.size:
+            return Retried(still_unusable=unusable)
 
         # 2. Find their ids' other rows in the shuffle topic.
-        rows = readable.rows._replace(label=labels.number(labeller.encoded)[readable.rows.label])
         earliest_company = rows.arrival - labeller.longest_window - settings.grace
-        logged, contexts = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
-        contexts = Contexts.merged([contexts, readable.contexts])
+        logged = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
 
-        # 3. Choose those that are still dead, and that can meet all of their clicks.
-        everywhere = concatenate(list(logged.values()))
-        was_dead = labels.kind[everywhere.label] == Kind.DEAD_LETTER
-        done = np.isin(rows.serial, everywhere.serial[~was_dead])
-        intact = np.isin(rows.serial, everywhere.serial[was_dead]) & (earliest_company >= log.whole_since())
-        chosen = intact & ~done
-        held_back = _lacking_clicks(rows, chosen, everywhere, readable.possible_click_keys, labels)
-        chosen &= ~held_back
+        # 3. Choose those that are not counted yet, and that can meet all of their clicks.
+        was_dead = labels.kind[logged.rows.label] == Kind.DEAD_LETTER
+        owed = _not_counted(rows, logged.rows.where(~was_dead), labels)
+        intact = np.isin(rows.serial, logged.rows.serial[was_dead]) & (earliest_company >= log.whole_since())
+        held_back = _lacking_clicks(rows, owed & intact, logged.rows, reread.possible_click_keys, labels)
+        chosen = usable.where(owed & intact & ~held_back)
 
-        # 4. Send them through the shuffle, each with its company.
+        # 4. Each takes the place of one of its message's dead rows, while more of those are tallied than remain.
+        messages = chosen.rows.serial
+        settled = np.append(logged.rows.serial[logged.role == batch.Role.RECOVERED], still_dead)
+        places = _count_in(logged.rows.serial[was_dead], messages) - _count_in(settled, messages)
+        chosen.role[_ranks(messages) >= places] = batch.Role.FURTHER
+
+        # 5. Send them through the shuffle, each with its company.
         header = batch.Header(installation.id, len(log.ends), {}, settings.grace, labeller.longest_window, [])
-        run = new_version()
-        for at, end in log.ends.items():
-            recovered = rows.where(chosen & (readable.partition == at.number))
-            own_header = msgspec.structs.replace(header, retry=batch.Retry(run, end))
-            for message in _encode(own_header, recovered, logged[at], contexts, labels, origins):
-                writer.send(at.topic, message, at.number)
+        is_company = np.isin(logged.rows.key, chosen.rows.key) & (
+            labels.kind[logged.rows.label] <= Kind.CLICK
+        )
+        sent, run = (
+            Located.joined([logged.where(is_company).as_role(batch.Role.COUNTED), chosen]),
+            new_version(),
+        )
+        for number in np.unique(chosen.partition).tolist():
+            at = Partition(settings.topic.shuffle, number)
+            own_header = msgspec.structs.replace(header, retry=batch.Retry(run, log.ends[at]))
+            for message in _encode(own_header, sent.where(sent.partition == number), labels, origins):
+                writer.send(at.topic, message, number)
         writer.flush(60)
         expect_joined(store, {at.number: end for at, end in cluster.ends(log.ends).items()})
-        note_retried(store, origins.describe(rows.serial[done | chosen]))
+        unfinished = np.append(rows.serial[owed & (~intact | held_back)], still_dead)
+        note_retried(store, origins.describe(np.setdiff1d(rows.serial, unfinished)))
     return Retried(
-        recovered=int(chosen.sum()),
-        recovered_before=int(done.sum()),
-        still_unusable=readable.unusable,
-        too_old=int((~intact & ~done).sum()),
+        recovered=len(np.unique(messages)),
+        recovered_before=len(np.setdiff1d(rows.serial, np.append(rows.serial[owed], still_dead))),
+        still_unusable=unusable,
+        too_old=len(np.unique(rows.serial[owed & ~intact])),
         waiting_for_their_clicks=int(held_back.sum()),
     )
 
 
 def _read_again(
     settings: Settings, letters: Iterator[DeadLetter], labeller: Labeller, origins: Origins, partitions: int
-) -> _Readable:
-    decoders = {topic: make_decoder(*settings.mappings_of(topic)) for topic in settings.source_topics}
-    parts, contexts, unusable = [], [], 0
-    spreads: list[Ints] = [np.empty(0, np.int64)]
+) -> _Reread:
+    decoders, parts, unmapped = make_decoders(settings), [], 0
+    excerpts = Excerpts(settings)
     possible_ids: list[str] = []
     while chunk := sorted(islice(letters, _CHUNK), key=lambda letter: letter.topic):
         for topic, group in groupby(chunk, lambda letter: letter.topic):
             same = list(group)
             if topic not in decoders:
-                unusable += len(same)
+                unmapped += len(same)
                 continue
             envelopes = Envelopes(*np.array([(one.offset, one.record_time, one.arrival) for one in same]).T)
-            originals = [one.original for one in same]
-            rows, spread, reasons, own, _ = pack(originals, envelopes, decoders[topic], labeller)
-            serial = np.array([origins.number(one.stream, one.partition) for one in same]) | rows.serial
+            decoded = decoders[topic].decode([one.original for one in same], same, labeller.uses)
+            rows, spread, reasons, contexts, sizes, _ = pack(decoded, envelopes, labeller)
+            letter = np.arange(len(same)).repeat(sizes)
+            serial = (
+                np.array([origins.number(one.stream, one.partition) for one in same])[letter] | rows.serial
+            )
             # Ignored rows have no id. Distinct keys let a large batch of them be cut anywhere.
             rows = rows._replace(
                 serial=serial, key=np.where(rows.label == IGNORED, serial.view(np.uint64), rows.key)
             )
-            parts.append(rows.where(rows.label != DEAD_LETTER))
-            contexts.append(own._replace(place=serial[own.place]))
-            spreads.append(spread[rows.label != DEAD_LETTER].astype(np.int64) % partitions)
-            unusable += len(reasons)
-            if settings.mappings_of(topic)[1]:
-                possible_ids += _possible_ids(same[place] for place in reasons if not rows.key[place])
-    keys = hash_ids(possible_ids)["key"]
-    return _Readable(concatenate(parts), Contexts.merged(contexts), np.concatenate(spreads), keys, unusable)
+            roles = np.full(rows.size, batch.Role.RECOVERED, np.uint8)
+            parts.append(Located(rows, contexts, spread.astype(np.int64) % partitions, roles))
+            if settings.holds_clicks(topic):
+                possible_ids += _possible_ids(
+                    (same[at] for at in {letter[row] for row in reasons if not rows.key[row]}), excerpts
+                )
+    return _Reread(Located.joined(parts), hash_ids(possible_ids)["key"], unmapped)
 
 
-def _possible_ids(letters: Iterable[DeadLetter]) -> Iterator[str]:
+def _not_counted(rows: Rows, counted: Rows, labels: Labels) -> Bools:
+    """A message owes as many rows as it makes now, less those that were counted. Its events come first."""
+    owed = _count_in(rows.serial, rows.serial) - _count_in(counted.serial, rows.serial)
+    is_ignored = labels.kind[rows.label] == Kind.IGNORED
+    is_new = ~is_ignored & ~np.isin(
+        rows.key ^ rows.serial.view(np.uint64), counted.key ^ counted.serial.view(np.uint64)
+    )
+    # More new ids than are owed show that a changed mapping has renamed those that were counted.
+    spare = owed - _count_in(rows.serial[is_new], rows.serial)
+    is_ignored[is_ignored] = _ranks(rows.serial[is_ignored]) < spare[is_ignored]
+    return np.asarray((is_new & (spare >= 0)) | is_ignored)
+
+
+def _count_in(values: Ints, wanted: Ints) -> Ints:
+    """How often each of `wanted` is among the values."""
+    values = np.sort(values)
+    return values.searchsorted(wanted, side="right") - values.searchsorted(wanted)
+
+
+def _ranks(origins: Ints) -> Ints:
+    """Each row's number within its message, whose rows are together."""
+    places = np.arange(len(origins))
+    return np.asarray(places - np.maximum.accumulate(places * run_starts(origins)))
+
+
+def _possible_ids(letters: Iterable[DeadLetter], excerpts: Excerpts) -> Iterator[str]:
     for letter in letters:
-        text = (letter.original or b"").decode(errors="replace")
+        text = excerpts.whole(letter.topic, letter.original).decode(errors="replace")
         yield from {quoted or number for quoted, number in _POSSIBLE_ID.findall(text)}
 
 
@@ -160,16 +196,9 @@ def _lacking_clicks(
     return held_back
 
 
-def _encode(
-    header: batch.Header, recovered: Rows, logged: Rows, contexts: Contexts, labels: Labels, origins: Origins
-) -> Iterator[bytes]:
-    if not recovered.size:
-        return
-    company = logged.where(np.isin(logged.key, recovered.key) & (labels.kind[logged.label] <= Kind.CLICK))
-    rows = concatenate([company, recovered])
+def _encode(header: batch.Header, sent: Located, labels: Labels, origins: Origins) -> Iterator[bytes]:
+    rows, contexts, _, roles = sent.take(sent.rows.key.argsort(kind="stable"))
     spans, span, offsets = origins.to_spans(rows.serial)
     header = msgspec.structs.replace(header, spans=spans)
-    counted = np.arange(rows.size) < company.size
-    contexts = contexts.renumbered(rows.serial, np.arange(rows.size))
-    whole = batch.Batch(header, labels.encoded, rows._replace(serial=offsets), span, counted, contexts)
-    yield from batch.encode(whole.take(rows.key.argsort(kind="stable")))
+    whole = batch.Batch(header, labels.encoded, rows._replace(serial=offsets), span, roles, contexts)
+    return batch.encode(whole.take(slice(None)))

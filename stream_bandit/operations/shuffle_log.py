@@ -1,12 +1,13 @@
 """Reads the shuffle topic as a record of the past, for `dead-letters retry` and `rebuild`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_bandit import times
-from stream_bandit.arrays import Ints, isin_sorted
+from stream_bandit.arrays import Bools, Ints, isin_sorted, run_starts
 from stream_bandit.join import batch
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Labels
@@ -66,6 +67,39 @@ def whole_since(
     return max(first_times(settings, trimmed, ends).values(), default=0)
 
 
+class Located(NamedTuple):
+    """Rows whose `serial` is their origin. A context's `place` is its row's index."""
+
+    rows: Rows
+    contexts: Contexts
+    partition: Ints
+    role: NDArray[np.uint8]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        firsts = np.cumsum([0, *(part.rows.size for part in parts)])
+        contexts = [
+            part.contexts._replace(place=part.contexts.place + first)
+            for part, first in zip(parts, firsts, strict=False)
+        ]
+        return cls(
+            concatenate([part.rows for part in parts]),
+            Contexts.merged(contexts),
+            np.concatenate([firsts[:0], *(part.partition for part in parts)]),
+            np.concatenate([batch.NO_ROLES, *(part.role for part in parts)]),
+        )
+
+    def take(self, indexes: Ints) -> "Located":
+        contexts = self.contexts.renumbered(indexes, np.arange(len(indexes)))
+        return Located(self.rows.take(indexes), contexts, self.partition[indexes], self.role[indexes])
+
+    def where(self, wanted: Bools) -> "Located":
+        return self.take(wanted.nonzero()[0])
+
+    def as_role(self, role: batch.Role) -> "Located":
+        return self._replace(role=np.full(self.rows.size, role, np.uint8))
+
+
 class ShuffleLog:
     """The topic as it stood when this was made. With no `installation`, every installation's batches are read."""
 
@@ -96,34 +130,26 @@ class ShuffleLog:
             oldest = min(oldest, int(read.rows.arrival.min(initial=progress)) - read.header.grace)
         return oldest
 
-    def rows_of(
-        self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins
-    ) -> tuple[dict[Partition, Rows], Contexts]:
-        """The rows that joins took in, that have one of these keys or origins; and their contexts.
-
-        A row's `serial` and a context's `place` are its origin."""
+    def rows_of(self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins) -> Located:
+        """The rows that joins took in, that have one of these keys or origins."""
         keys, wanted = np.sort(keys), np.sort(wanted)
         starts = (
             self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), since)
         )
-        routed: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
-        recovered: dict[Partition, list[Rows]] = {at: [] for at in self.ends}
-        contexts = []
+        routed: list[Located] = []
+        recovered: list[Located] = []
         positions = {at: Position() for at in self.ends}
         for at, offset, read in self._batches(starts, self.ends):
-            rows = read.rows._replace(serial=origins.of_rows(read))
+            rows, retry = read.rows._replace(serial=origins.of_rows(read)), read.header.retry
+            roles = read.roles if retry else np.full(rows.size, batch.Role.COUNTED, np.uint8)
             matching = isin_sorted(rows.key, keys) | isin_sorted(rows.serial, wanted)
-            if read.header.retry:
-                matching &= ~read.counted & positions[at].accept_retry(offset, read.header.retry)
+            if retry:
+                matching &= (roles != batch.Role.COUNTED) & positions[at].accept_retry(offset, retry)
             if matching.any():
-                rows = rows.where(matching)
-                contexts.append(read.contexts.renumbered(matching.nonzero()[0], rows.serial))
                 rows = rows._replace(label=labels.number(read.labels)[rows.label])
-                (recovered if read.header.retry else routed)[at].append(rows)
-        taken = {
-            at: concatenate([_first_of_each(concatenate(routed[at])), *recovered[at]]) for at in self.ends
-        }
-        return taken, Contexts.merged(contexts)
+                found = Located(rows, read.contexts, np.full(rows.size, at.number), roles).where(matching)
+                (recovered if retry else routed).append(found)
+        return Located.joined([_first_routing(routed), *recovered])
 
     def _batches(
         self, starts: Mapping[Partition, int], stops: Mapping[Partition, int]
@@ -134,6 +160,10 @@ class ShuffleLog:
                 yield Partition(record.topic(), record.partition()), record.offset(), read
 
 
-def _first_of_each(rows: Rows) -> Rows:
-    """Of a range that was routed twice, the join took the first."""
-    return rows.take(np.sort(np.unique(rows.serial, return_index=True)[1]))
+def _first_routing(batches: list[Located]) -> Located:
+    """Of a range that was routed twice, the join took the first. In a partition, a message's rows are in one batch."""
+    every = Located.joined(batches)
+    number = np.arange(len(batches)).repeat([one.rows.size for one in batches])
+    order = np.lexsort((every.rows.serial, every.partition))
+    starts = run_starts(every.rows.serial[order]) | run_starts(every.partition[order])
+    return every.take(np.sort(order[number[order] == number[order][starts][starts.cumsum() - 1]]))

@@ -9,6 +9,7 @@ from stream_bandit.consumer.losses import DataLost, check_topics, describe_trimm
 from stream_bandit.consumer.sources import Coverage, coverage_of
 from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.operations.setup_problems import setup_problems
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.crowding import read_crowded
@@ -97,6 +98,7 @@ class StatusReader:
         )
         now, samples = times.now(), [*read_samples(self._store, latest.time), latest]
         problems += [
+            *setup_problems(self._store, status.consumers, states, samples),
             *lag_problems(status, samples, now),
             *click_problems(samples),
             *self._dead_letters(cluster, topics, samples),
@@ -137,7 +139,7 @@ class StatusReader:
         recent = {
             at: ends[at] - offset for at, offset in cluster.offsets_at(list(ends), now - _SILENT).items()
         }
-        click_topics = {at.topic for at in ends if self._settings.mappings_of(at.topic)[1]}
+        click_topics = {at.topic for at in ends if self._settings.holds_clicks(at.topic)}
         clicks = sum(max(count, 0) for at, count in recent.items() if at.topic in click_topics)
         impressions = sum(count for at, count in recent.items() if at.topic not in click_topics)
         if not clicks and impressions >= 10 * _ENOUGH:
@@ -159,11 +161,8 @@ def _refusal(check: Callable[[], object]) -> Iterator[str]:
 
 def lag_problems(status: Status, samples: list[Sample], now: int) -> Iterator[str]:
     """The last of `samples` is the present."""
-    if not status.consumers:
-        yield "no consumer is running: start `stream-bandit consume`"
-        return
     behind = [source for source in status.sources if source.lag and 0 < source.progress < now - _BEHIND]
-    if not behind:
+    if not (behind and status.consumers):
         return
     slowest, latest = min(behind, key=lambda source: source.progress), samples[-1]
     at, age = Partition(slowest.topic, slowest.partition), f"{(now - slowest.progress) // SECOND:,} s"

@@ -13,7 +13,7 @@ from stream_bandit.counts.terms import category_code
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.shapes import Decision
-from stream_bandit.events.digest import HAS_VALUES, read_requests
+from stream_bandit.events.digest import HAS_VALUES, requests_of
 from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.join import batch
@@ -121,7 +121,7 @@ class RequestLearner:
         if self._policy == "no-digest":
             for decision in decisions:
                 decision.eligible_digest = None
-        said = read_requests(decisions)
+        said = requests_of(decisions)
         flags = (said.flags | said.has_value * HAS_VALUES).tolist()
         labels = np.array(list(map(self._label_of, decisions, flags)), np.int32)
         times, zeros = self.now + np.arange(count) * world.step // count, np.zeros(count, np.uint32)
@@ -178,7 +178,7 @@ class RequestLearner:
         rows, spans = rows._replace(serial=np.arange(start, self._offset)), np.zeros(rows.size, np.uint16)
         self._join.add(
             self._join.next_offset,
-            batch.Batch(header, self._encoded, rows, spans, batch.NONE_COUNTED, contexts),
+            batch.Batch(header, self._encoded, rows, spans, batch.NO_ROLES, contexts),
         )
         if step := self._join.settle():
             self.counts.add(to_counts(step.changes, self._labels)[""])

@@ -1,4 +1,4 @@
-"""Notes that operators' commands leave for `status` and `dead-letters list`. No count depends on them."""
+"""Notes that commands and consumers leave for `status` and `dead-letters list`. No count depends on them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -34,3 +34,15 @@ def read_retried(store: Store) -> set[Origin]:
         blob = client.get(store.key("retried"))
     streams = msgspec.msgpack.decode(blob).items() if blob else ()
     return {(name, at, offset) for name, one in streams for at, offsets in one.items() for offset in offsets}
+
+
+def note_matched(store: Store, names: list[str]) -> None:
+    """Says that a message has met these mapped paths and conditions."""
+    if names:
+        with store.client() as client:
+            client.sadd(store.key("matched"), *names)
+
+
+def read_matched(store: Store) -> set[str]:
+    with store.client() as client:
+        return {name.decode() for name in client.smembers(store.key("matched"))}

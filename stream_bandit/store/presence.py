@@ -17,6 +17,7 @@ class Presence(msgspec.Struct):
     restoring: list[int]
     open_rows: int
     memory_bytes: int
+    problems: list[str] = []
     seen_at: int = 0
     # Since then it has worked on these very partitions, without a restore or an outage.
     steady_since: int = 0
@@ -28,12 +29,16 @@ def server_time(store: Store) -> int:
     return int(seconds) * SECOND + int(microseconds) // 1000
 
 
-def announce(store: Store, presence: Presence) -> None:
+def announce(store: Store, presence: Presence, is_working: bool = True) -> None:
     """Also keeps the namespace's samples, since some consumer calls this every second."""
     now = presence.seen_at = presence.steady_since = server_time(store)
     sample_if_due(store, now)
     with store.client() as client:
-        if not presence.restoring and (blob := client.hget(store.key("consumers"), presence.name)):
+        if (
+            is_working
+            and not presence.restoring
+            and (blob := client.hget(store.key("consumers"), presence.name))
+        ):
             last = msgspec.json.decode(blob, type=Presence)
             has_same_work = (last.sources, last.shuffle_partitions) == (
                 presence.sources,

@@ -8,7 +8,7 @@ from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.catalog import Catalog
 from stream_bandit.decisions.requests import NoUsableArm
 from stream_bandit.errors import InvalidInput
-from stream_bandit.events.digest import read_requests
+from stream_bandit.events.digest import requests_of
 from stream_bandit.times import SECOND, format_time
 from tests.decisions.given import NOW, chooser_for, posterior_after, stored_experiment
 
@@ -107,8 +107,7 @@ def test_the_digest_counts_each_usable_arm_once():
     chooser = chooser_for(arms=["a", "b", 7])
     lists = [["a", "7"], [7, "a", "a", "7"], ["a", "unlisted", "b"]]
     assert (
-        read_requests([chooser.decide(NOW, arms)[0] for arms in lists]).details["eligible"].tolist()
-        == [2] * 3
+        requests_of([chooser.decide(NOW, arms)[0] for arms in lists]).details["eligible"].tolist() == [2] * 3
     )
     assert chooser.decide(NOW)[0].eligible_digest is None
 

@@ -12,7 +12,7 @@ from scipy import stats
 from stream_bandit.counts.details import arm_key, pair_weights
 from stream_bandit.decisions.lineup import Lineup
 from stream_bandit.decisions.table import chances, shares
-from stream_bandit.events.digest import read_requests
+from stream_bandit.events.digest import requests_of
 from stream_bandit.models.posterior import Posterior
 from tests.decisions.given import (
     NOW,
@@ -138,7 +138,7 @@ def test_two_arms_weigh_the_same_in_their_pair_whatever_their_shares(slots):
     names = {arm_key(arm): arm for arm in "abcde"}
     for position in range(slots):
         here = decisions[position::slots]
-        details, propensities = read_requests(here).details, {one.arm: one.propensity for one in here}
+        details, propensities = requests_of(here).details, {one.arm: one.propensity for one in here}
         weights = Counter()
         for one, rival, weight in zip(here, details["rival"].tolist(), pair_weights(details), strict=True):
             weights[one.arm, names[rival]] += weight

@@ -168,6 +168,7 @@ HEALTHY = {
     "decisions_unpublished_total": "7x90",
     'http_errors_total{status="404"}': "0+600x90",
 }
+LATE = {'events{tally="late_clicks"}': "0+50x90"}
 FAULTS = {
     "NoConsumer": {"progress_timestamp_seconds": "1+60x10"},
     "CountsBehind": {"progress_timestamp_seconds": "1+30x90"},
@@ -190,17 +191,20 @@ FAULTS = {
 def test_each_alert_fires_for_its_own_fault_and_none_when_all_is_well(tmp_path):
     assert [f"StreamBandit{name}" for name in FAULTS] == [rule["alert"] for rule in RULES]
 
-    def case(name, changes):
+    def case(name, changes, fires=True):
         series = {f"stream_bandit_{metric}": values for metric, values in (HEALTHY | changes).items()}
         series["process_resident_memory_bytes"] = "500x90"
         firing = {
             "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
             "eval_time": "85m",
-            "exp_samples": [{"labels": f'{{alertname="StreamBandit{name}"}}', "value": 1}] if changes else [],
+            "exp_samples": [{"labels": f'{{alertname="StreamBandit{name}"}}', "value": 1}]
+            * bool(changes and fires),
         }
         inputs = [{"series": metric, "values": values} for metric, values in series.items()]
         return {"name": name, "interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
 
     cases = [case("Healthy", {}), *(case(*fault) for fault in FAULTS.items())]
+    old_orphans = FAULTS["ClicksNotCredited"] | {'events{tally="waiting_clicks"}': "9000-48x90"}
+    cases += [case("OldOrphans", old_orphans, fires=False), case("ClicksNotCredited", LATE)]
     (tmp_path / "cases.yml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": cases}))
     assert "SUCCESS" in output("promtool", "test", "rules", tmp_path / "cases.yml")

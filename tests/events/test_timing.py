@@ -3,10 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from stream_bandit.events.decoding import make_decoder
-from stream_bandit.events.mapping import EventMapping
 from stream_bandit.events.timing import arrivals_of, event_times
 from stream_bandit.times import DAY, HOUR
+from tests.events.reading import decode, decoder_for
 
 T = 1_800_000_000_250
 NUMBERS = [T / 1000, T, T * 1000, T * 1_000_000]
@@ -16,10 +15,8 @@ TEXTS = ["2027-01-15T08:00:00.25Z", "2027-01-15T09:00:00.250000000+01:00", "2027
 @pytest.mark.parametrize("stamps", [NUMBERS, TEXTS, NUMBERS + TEXTS, []])
 def test_every_spelling_is_the_same_time_and_none_is_the_records(stamps):
     messages = [json.dumps({"impression_id": 1, "timestamp": stamp}).encode() for stamp in [*stamps, None]]
-    clicks = make_decoder(None, EventMapping())(messages).clicks
-    assert event_times([click.timestamp for click in clicks], np.full(len(clicks), 5)).tolist() == [T] * len(
-        stamps
-    ) + [5]
+    clicks = decode(decoder_for("bandit.clicks"), messages).clicks
+    assert event_times(clicks.timestamp, np.full(len(messages), 5)).tolist() == [T] * len(stamps) + [5]
 
 
 @pytest.mark.parametrize("stray", [T + 365 * DAY, T + 2 * HOUR, T - 365 * DAY, -1])

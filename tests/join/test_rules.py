@@ -175,7 +175,7 @@ def test_an_open_impression_takes_at_most_64_bytes():
         )
         span = batch.Span("topic", 0, int(offsets[0]), int(offsets[-1]) + 1, T, True)
         header = batch.Header("installation", 1, {"topic": 1}, GRACE, WINDOW, [span])
-        join.add(number, batch.Batch(header, labels, rows, zeros.astype(np.uint16), batch.NONE_COUNTED))
+        join.add(number, batch.Batch(header, labels, rows, zeros.astype(np.uint16), batch.NO_ROLES))
         join.settle()
         if number >= 30:
             worst = max(worst, tracemalloc.get_traced_memory()[0] / ((number + 1) * size))

@@ -30,9 +30,9 @@ def tallies(deployment):
 def test_each_bad_message_is_kept_with_its_bytes_origin_and_reason(running):
     bad = {
         b"\x1b[31m\xff{oops": "not JSON",
-        b'{"impression_id": "x", "experiment": "banner"}': "Object missing required field `arm`",
+        b'{"impression_id": "x", "experiment": "banner"}': "`arm` is missing",
         b'{"impression_id": "x", "experiment": "nope", "arm": "a"}': "unknown experiment 'nope'",
-        None: "no value",
+        b"\0\0\0\0\7\2a": "is in Confluent's wire format: set `schema_registry_url`",
     }
     running.send("impressions", [*bad, b"x" * 950_000, *shown(1, "banner")], key=b"one partition")
     running.send("clicks", [b'{"impression_id": "i0", "value": NaN}'])

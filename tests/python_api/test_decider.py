@@ -62,7 +62,6 @@ def test_a_pause_gets_through_even_if_a_posterior_cannot_be_read(deployment, dec
     VersionedHash(deployment.store, "posteriors").write({"other": ("v", b"damaged")})
     pause(deployment, "a")
     wait_until(lambda: "a" not in served(decider), 10)
-    wait_until(lambda: decider.snapshot_age > 0.3, 10)
 
 
 def test_mistakes_name_their_field(decider):

@@ -43,7 +43,7 @@ class MemoryJoin:
         span = batch.Span("topic", source, start, start + len(events), progress, is_first=start == 0)
         header = batch.Header("installation", 1, {"topic": self.sources}, self.grace, self.longest, [span])
         routed = batch.Batch(
-            header, labels, arrays, np.zeros(len(events), np.uint16), batch.NONE_COUNTED, contexts
+            header, labels, arrays, np.zeros(len(events), np.uint16), batch.NO_ROLES, contexts
         )
         self.log += batch.encode(routed)
 

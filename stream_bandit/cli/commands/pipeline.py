@@ -49,6 +49,23 @@ def init(
 
 @app.command()
 @with_settings
+def preview(
+    settings: "Settings",
+    newest: Annotated[
+        int, typer.Option(min=1, max=100_000, help="How many messages to read from each topic.")
+    ] = 1000,
+    show: Annotated[int, typer.Option(min=0, help="How many of each outcome to print; --json has all.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the newest messages of your topics would become. Changes nothing."""
+    from stream_bandit.cli import pipeline_output
+    from stream_bandit.operations import preview
+
+    pipeline_output.print_preview(preview.preview(settings, newest), show, as_json)
+
+
+@app.command()
+@with_settings
 def consume(
     settings: "Settings",
     metrics_port: Annotated[

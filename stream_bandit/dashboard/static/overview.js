@@ -1,7 +1,7 @@
 // All experiments at a glance.
 
 import { chance, compact, count, percent, plural } from "./format.js";
-import { Badge, Empty, html } from "./parts.js";
+import { Badge, Empty, Notice, html, withCode } from "./parts.js";
 
 const HEALTH = {
   healthy: ["good", "Healthy"],
@@ -10,6 +10,8 @@ const HEALTH = {
   quiet: ["", "No traffic for an hour"],
   no_live_arms: ["bad", "No live arms"],
   no_clicks: ["bad", "No clicks arriving"],
+  unlisted: ["bad", "Arms are not listed"],
+  unsure: ["warn", "See the problems above"],
   crowded: ["warn", "Over a limit"],
   misfit: ["warn", "Traffic looks wrong"],
 };
@@ -53,7 +55,7 @@ function Summary(experiment) {
 
 const EXAMPLE = "experiments:\n  - name: home-banner\n    arms: [blue, green, red]";
 
-export function OverviewPage({ data: { experiments, page, pages, total }, query, setQuery }) {
+export function OverviewPage({ data: { experiments, page, pages, total, problems }, query, setQuery }) {
   if (!total) {
     return html`<${Empty} title="No experiments yet">
       <p>An experiment is a set of ads, its arms, that compete for one place. Write one in a file:</p>
@@ -76,6 +78,7 @@ export function OverviewPage({ data: { experiments, page, pages, total }, query,
         onInput=${({ target }) => setQuery({ search: target.value, page: 0 })}
       />
     </header>
+    ${problems.map((problem) => html`<${Notice} tone="warn">${withCode(problem)}<//>`)}
     <div class="summaries">${experiments.map((one) => html`<${Summary} key=${one.name} ...${one} />`)}</div>
     ${!experiments.length && html`<${Empty} title="No experiment has that name" />`}
     ${pages > 1 &&

@@ -1,0 +1,1 @@
+"""The formats that messages come in. Each gives `Values`, which a mapping reads in the same way."""
