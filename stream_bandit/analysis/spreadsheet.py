@@ -36,8 +36,8 @@ def reports_as_csv(reports: Iterable[Report]) -> str:
     return _as_csv(_HEADER.split(","), rows)
 
 
-def totals_as_csv(totals: Iterable[Total]) -> str:
-    return _as_csv(Total.__struct_fields__, map(astuple, totals))
+def totals_as_csv(totals: Iterable[Total], kind: type[Total] = Total) -> str:
+    return _as_csv(kind.__struct_fields__, map(astuple, totals))
 
 
 def _as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

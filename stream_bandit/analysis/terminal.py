@@ -102,19 +102,20 @@ def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
         yield segment.segment, name, f"{segment.impressions:,}", f"{segment.clicks:,}", chance
 
 
-def totals_as_text(totals: Sequence[Total], by_day: bool) -> str:
+def totals_as_text(totals: Sequence[Total], by_day: bool, zone: str = "UTC") -> str:
+    marks = ["" if getattr(total, "exact", True) else "~" for total in totals]
     has_values = any(total.earned for total in totals)
     rows = (
         (
             total.experiment,
             *([total.day] if total.day else []),
             total.arm,
-            f"{total.impressions:,}",
-            f"{total.clicks:,}",
-            f"{total.reward:,.2f}".removesuffix(".00"),
-            *[f"{total.earned:,.2f}"] * has_values,
+            f"{mark}{total.impressions:,}",
+            f"{mark}{total.clicks:,}",
+            f"{mark}{total.reward:,.2f}".removesuffix(".00"),
+            *[f"{mark}{total.earned:,.2f}"] * has_values,
         )
-        for total in totals
+        for total, mark in zip(totals, marks, strict=True)
     )
-    headers = ("Experiment", "Day (UTC)", "Arm") if by_day else ("Experiment", "Arm")
+    headers = ("Experiment", f"Day ({zone})", "Arm") if by_day else ("Experiment", "Arm")
     return table(headers, ("Impressions", "Clicks", "Reward", *["Earned"] * has_values), rows)

@@ -1,10 +1,13 @@
-"""Exact totals by UTC day, to reconcile with billing. A click falls on the day of its impression."""
+"""Exact totals by day, to reconcile with billing. A click falls on the day of its impression."""
 
 from collections import defaultdict
+from datetime import UTC, tzinfo
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from stream_bandit.analysis.local_days import local_days
 from stream_bandit.arrays import sum_by_key
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.retirement import RETIRED, of_arms, totals_by_arm
@@ -27,6 +30,11 @@ class Total(Struct):
     earned: float
 
 
+class LocalTotal(Total):
+    # False if some of the arm's counts were kept too coarsely to tell on which side of a midnight they fall.
+    exact: bool
+
+
 def totals_of(
     experiment: str, counts: Counts, since: int | None, by_day: bool, retired: Counts | None = None
 ) -> list[Total]:
@@ -36,6 +44,29 @@ def totals_of(
     now, counts = counts.folded_at, totals_by_arm(of_arms(counts, without=[RETIRED]), DAY)
     counts.add(retired or Counts())
     counts.fold(now)
+    return _totals(experiment, counts, since, by_day)
+
+
+def local_totals_of(
+    experiment: str, counts: Counts, since: int | None, by_day: bool, retired: Counts, zone: tzinfo
+) -> list[LocalTotal]:
+    """The same by the zone's days, of which `since` names one."""
+    daily, blurred = local_days(of_arms(counts, without=[RETIRED]), retired, zone)
+    daily.fold(counts.folded_at)
+    # "earlier" ends at a UTC midnight, so its first neighbours may lack some counts.
+    start = daily.column(columns.IMPRESSIONS).start
+    if (start == buckets.EARLIER).any() and len(kept := start[start > buckets.EARLIER]) and zone != UTC:
+        blurred |= {(cell.arm, day) for cell in daily.cells for day in (buckets.EARLIER, int(kept.min()))}
+    unsure: set[tuple[str, str | None]] = {(arm, None) for arm, day in blurred if day + DAY == since}
+    unsure |= {(arm, _date(day + later)) for arm, day in blurred for later in (0, DAY)}
+    return [
+        LocalTotal(**asdict(total), exact=(total.arm, total.day) not in unsure)
+        for total in _totals(experiment, daily, since, by_day)
+    ]
+
+
+def _totals(experiment: str, counts: Counts, since: int | None, by_day: bool) -> list[Total]:
+    """`counts` have one bucket for each day."""
     _check_kept(experiment, counts, since)
     arms = sorted({cell.arm for cell in counts.cells})
     indexes = {arm: index for index, arm in enumerate(arms)}

@@ -28,9 +28,13 @@ def report(
     experiment: Annotated[str | None, typer.Argument(help="The experiment's name.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every experiment, archived ones too.")] = False,
     since: Annotated[
-        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Only totals, from this UTC date on.")
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Only totals, from this date on.")
     ] = None,
-    by: Annotated[Period | None, typer.Option(help="Only totals, for each UTC day.")] = None,
+    by: Annotated[Period | None, typer.Option(help="Only totals, for each day.")] = None,
+    time_zone: Annotated[
+        str | None,
+        typer.Option(help="Whose days those are, such as America/New_York or UTC-5. By default UTC."),
+    ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, safe to open in a spreadsheet.")] = False,
 ) -> None:
@@ -39,6 +43,8 @@ def report(
         raise InvalidInput("name one experiment, or give --all")
     if as_json and as_csv:
         raise InvalidInput("give --json or --csv, not both")
+    if time_zone is not None and not (since or by):
+        raise InvalidInput("--time-zone needs --by day or --since")
 
     from stream_bandit.analysis.reading import find_experiment
     from stream_bandit.store.connection import Store
@@ -49,7 +55,7 @@ def report(
         [*read_experiments(store).values()] if experiment is None else [find_experiment(store, experiment)]
     )
     if since or by:
-        _print_totals(store, chosen, since, bool(by), as_json, as_csv)
+        _print_totals(store, chosen, since, bool(by), time_zone, as_json, as_csv)
     else:
         _print_reports(store, chosen, everything, as_json, as_csv)
 
@@ -80,6 +86,7 @@ def _print_totals(
     chosen: "list[StoredExperiment]",
     since: datetime | None,
     by_day: bool,
+    time_zone: str | None,
     as_json: bool,
     as_csv: bool,
 ) -> None:
@@ -87,19 +94,32 @@ def _print_totals(
 
     from stream_bandit import times
     from stream_bandit.analysis import spreadsheet, terminal
+    from stream_bandit.analysis.local_days import parse_zone
     from stream_bandit.analysis.shapes import FORMAT
-    from stream_bandit.analysis.totals import totals_of
+    from stream_bandit.analysis.totals import LocalTotal, Total, local_totals_of, totals_of
     from stream_bandit.store.counts import read_with_retired
 
     first = times.from_datetime(since) if since else None
-    totals = [
-        total
-        for stored, (counts, retired) in zip(chosen, read_with_retired(store, chosen, "daily"), strict=True)
-        for total in totals_of(stored.definition.name, counts, first, by_day, retired)
-    ]
+    zone = None if time_zone is None else parse_zone(time_zone)
+    totals: list[Total] = []
+    for stored, (counts, retired) in zip(chosen, read_with_retired(store, chosen, "daily"), strict=True):
+        if zone:
+            # Imported counts are coarser than the streams' progress says, until a consumer has run.
+            counts.fold(times.now())
+        asked = stored.definition.name, counts, first, by_day, retired
+        totals += local_totals_of(*asked, zone) if zone else totals_of(*asked)
     if as_json:
-        typer.echo(msgspec.json.encode({"format": FORMAT, "totals": totals}))
+        named = {"time_zone": str(zone)} if zone else {}
+        typer.echo(msgspec.json.encode({"format": FORMAT, **named, "totals": totals}))
     elif as_csv:
-        typer.echo(spreadsheet.totals_as_csv(totals).encode(), nl=False)
+        typer.echo(spreadsheet.totals_as_csv(totals, LocalTotal if zone else Total).encode(), nl=False)
     else:
-        print(terminal.totals_as_text(totals, by_day))
+        print(terminal.totals_as_text(totals, by_day, str(zone or "UTC")))
+    if rough := [total.day or "" for total in totals if isinstance(total, LocalTotal) and not total.exact]:
+        until = f", up to {max(rough, key=lambda day: day.replace('earlier', ''))}," if by_day else ""
+        typer.echo(
+            f"note: {len(rough):,} of the rows{until} are not exact. Counts are kept by the UTC hour after 4 hours and "
+            f"by the UTC day after 3 days, which is too coarse for midnight in {zone}. Each such count is on the day "
+            "of its mean time.",
+            err=True,
+        )
