@@ -74,6 +74,8 @@ def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
     for number, text in enumerate(content.splitlines()[:line], 1):
         if re.match(rb" *\xc2\xa0|[^#:]*:\xc2\xa0|\s*-\xc2\xa0", text):
             return f"line {number}: a no-break space stands where YAML needs a plain one"
+        if text.startswith(b"```"):
+            return f"line {number}: remove the Markdown fence, ```"
     for pattern, plainer in _PLAINER.items():
         problem = re.sub(pattern, plainer, problem)
     return f"line {line}: {problem}"

@@ -130,6 +130,7 @@ def test_a_file_of_another_shape_is_refused(read, text):
         ("  - name: a\n      arms: [b]", "line 3: unexpected colon"),
         ("  - arms: [b\n    name: a", r"line 3: a comma or a closing \]"),
         ("  - name:\xa0a\n    arms: [b]", "line 2: a no-break space"),
+        ("  - name: a\n```", "line 3: remove the Markdown fence"),
     ],
 )
 def test_a_slip_in_the_yaml_is_named_with_its_line(read, lines, message):
