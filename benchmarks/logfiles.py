@@ -1,4 +1,5 @@
 """Time and peak memory of `evaluate` on ten million rows and `replay` on two million, start-up included.
+Eligible lists and totals have a million rows.
 
 The peer loads the whole file with Polars and takes IPS of the uniform policy: no checks, times or intervals.
 """
@@ -45,6 +46,23 @@ def make_log(rows: int) -> pl.DataFrame:
     return pl.DataFrame(log)
 
 
+def make_lists(rows: int) -> pl.DataFrame:
+    """Nearly every row has its own 8 of 200 arms."""
+    rng = np.random.default_rng(0)
+    lists = (rng.integers(200, size=(rows, 1)) + rng.integers(1, 25, (rows, 8)).cumsum(axis=1)) % 200
+    arms = lists[np.arange(rows), rng.integers(8, size=rows)]
+    eligible = pl.Series(lists).cast(pl.List(pl.String)).list.join("|")
+    return make_log(rows).with_columns(arm=arms, propensity=1 / 8, eligible=eligible)
+
+
+def make_totals(rows: int) -> pl.DataFrame:
+    """Days of 3,000 ads, with 100,000 impressions in a mean row."""
+    day, ad = np.divmod(np.arange(rows), 3000)
+    impressions = np.random.default_rng(0).integers(2, 200_000, rows)
+    date = pl.Series(20_000 + day, dtype=pl.Int32).cast(pl.Date)
+    return pl.DataFrame({"date": date, "ad": ad, "impressions": impressions, "clicks": impressions // 50})
+
+
 def measure(*command: object, env: dict[str, str] | None = None) -> tuple[float, float]:
     """Seconds and peak megabytes."""
     began = time.perf_counter()
@@ -89,14 +107,19 @@ def run(quick: bool = False, only: str = "") -> list[Row]:
                 write()
                 ours = measure(*STREAM_BANDIT, "evaluate", path, "--policy", policy)
                 rows += rows_of(work, ours, measure(sys.executable, "-c", _PEER_SCRIPT, path, reader))
-        if only in (work := f"replay, {size // 5:,} rows of CSV"):
-            log.head(size // 5).write_csv(path)
-            with deployment() as fresh:
-                fresh.init()
-                fresh.apply([{"name": "log", "arms": "auto"}])
-                rows += rows_of(
-                    work, measure(*STREAM_BANDIT, "replay", path, "--experiment", "log", env=fresh.env)
-                )
+        for policy in ("uniform", "thompson"):
+            if only in (work := f"evaluate {policy}, {size // 10:,} rows of CSV with eligible lists"):
+                make_lists(size // 10).write_csv(path)
+                flags = "--policy", policy, "--eligible-column", "eligible"
+                rows += rows_of(work, measure(*STREAM_BANDIT, "evaluate", path, *flags))
+        for name, count, make in (("CSV", size // 5, log.head), ("totals", size // 10, make_totals)):
+            if only in (work := f"replay, {count:,} rows of {name}"):
+                make(count).write_csv(path)
+                with deployment() as fresh:
+                    fresh.init()
+                    fresh.apply([{"name": "log", "arms": "auto"}])
+                    command = *STREAM_BANDIT, "replay", path, "--experiment", "log"
+                    rows += rows_of(work, measure(*command, env=fresh.env))
     return rows
 
 

@@ -57,7 +57,10 @@ def text_of(line: bytes, row: int) -> str:
     try:
         return line.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise InvalidInput(f"row {row}: not UTF-8 text; save the file as CSV in UTF-8") from None
+        raise InvalidInput(
+            f"row {row}: not UTF-8 text; save the file as CSV in UTF-8, or give its --encoding, such as "
+            "utf-16 or cp1252"
+        ) from None
 
 
 def find_fault(block: bytes, first_row: int, check: Callable[[bytes, int], object]) -> InvalidInput:

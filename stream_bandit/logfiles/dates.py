@@ -5,6 +5,7 @@ from collections import Counter
 import polars as pl
 
 from stream_bandit.errors import InvalidInput
+from stream_bandit.times import DAY, now
 
 _DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"]
 _DAY_FIRST, _MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
@@ -19,6 +20,13 @@ _CLOCKS = ["%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M:%S%.f UTC", "%H:%M", "%H:%M%#
 _EPOCH = "epoch"
 # Epoch units can be told apart from 1973 on. A small number is more likely a spreadsheet's day count.
 _EARLIEST, _LATEST = 1e11, 4.1e12
+# Dates that are written as digits alone look like epoch times.
+_MONTH, _DAY, _HOUR = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])"
+_YEAR_FIRST = rf"^(199|20\d)\d{_MONTH}{_DAY}({_HOUR}([0-5]\d){{0,2}})?$"
+_YEAR_LAST = rf"^({_DAY}{_MONTH}|{_MONTH}{_DAY})20[23]\d{_HOUR}([0-5]\d){{0,2}}$"
+_SHORT_YEAR = rf"^\d\d{_MONTH}{_DAY}{_HOUR}([0-5]\d){{1,2}}$"
+_WITH_POINT = r"^(\d+)\.0+$"
+_YEAR_2001 = 1e12
 
 
 class TimeReader:
@@ -26,7 +34,7 @@ class TimeReader:
 
     def __init__(self, time_format: str | None) -> None:
         self._is_given = bool(time_format)
-        self._read_by = Counter({time_format or _EPOCH: 0})
+        self._read_by = Counter({time_format: 0} if time_format else {})
         self._slashed: str | None = None
 
     def read(self, values: pl.Series) -> pl.Series:
@@ -38,13 +46,18 @@ class TimeReader:
         return pl.select(pl.when(times.is_between(_EARLIEST, _LATEST)).then(times)).to_series()
 
     def _read_text(self, texts: pl.Series) -> pl.Series:
+        if not self._read_by:
+            if not len(first := texts.filter(texts.str.contains(r"\d")).head(1000)):
+                return pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
+            self._read_by[_spelling_of_numbers(first.str.strip_chars().str.replace(_WITH_POINT, "$1"))] = 0
         # A spelling is several times slower on a text that it does not fit.
         [(usual, _)] = self._read_by.most_common(1)
         times = _parse(texts, usual)
         self._read_by[usual] += times.count()
         if not len(places := (times.is_null() & texts.is_not_null()).arg_true()):
             return times
-        return times.scatter(places, self._read_unusual(texts.gather(places).str.strip_chars()))
+        unusual = texts.gather(places).str.strip_chars().str.replace(_WITH_POINT, "$1")
+        return times.scatter(places, self._read_unusual(unusual))
 
     def _read_unusual(self, texts: pl.Series) -> pl.Series:
         times = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
@@ -86,9 +99,29 @@ class TimeReader:
         return self._slashed
 
 
+def _spelling_of_numbers(first: pl.Series) -> str:
+    """Whether a column's numbers are epoch times or dates, going by most of its first cells."""
+
+    def mostly(pattern: str) -> bool:
+        return 2 * int(first.str.contains(pattern).sum()) > len(first)
+
+    if mostly(_YEAR_FIRST):
+        return "%Y%m%d%H%M%S"[: len(first.filter(first.str.contains(_YEAR_FIRST))[0]) - 2]
+    as_epoch = _from_epoch(first).drop_nulls()
+    if mostly(_YEAR_LAST) or (mostly(_SHORT_YEAR) and not _YEAR_2001 < as_epoch[0] < now() + 365 * DAY):
+        raise InvalidInput(
+            f"{first[0]!r} may be a date or an epoch time; give --time-format, such as '%y%m%d%H%M', "
+            f"'%d%m%Y%H' or '{_EPOCH}'"
+        )
+    return _EPOCH
+
+
 def _parse(texts: pl.Series, spelling: str) -> pl.Series:
     if spelling == _EPOCH:
         return _from_epoch(texts)
+    if spelling.count("%H") + spelling.count("%I") > spelling.count("%M"):
+        # Polars takes no hour without a minute.
+        return _parse(texts + " 00", spelling + " %M")
     if spelling.endswith(tuple(each for each in _FIXED_CLOCKS if each.endswith(_OFFSET))):
         # With its offset apart, such as +01:00, the rest has a fixed width.
         offsets = texts.str.tail(6)

@@ -1,11 +1,15 @@
 """IPS, SNIPS and the doubly robust estimate, with their intervals and warnings."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from msgspec import Struct
 from scipy.special import gammaincinv
 
 from stream_bandit.errors import InvalidInput
+from stream_bandit.logfiles.split import STRAY, TOLERANCE
 
 FORMAT = 1
 
@@ -32,42 +36,100 @@ class Evaluation(Struct):
     warnings: list[str]
 
 
-def estimates(sums: pl.DataFrame, policy: str, arm_count: int, warnings: list[str]) -> Evaluation:
-    """A row's weight is w = chance / propensity. All sums over rows follow from the sums over 1/propensity."""
-    rows, predicted, expected, chance = (
-        sums[name].to_numpy() for name in ("rows", "predicted", "expected", "chance")
-    )
-    w, wr = chance * sums["weight"].to_numpy(), chance * sums["weighted_clicks"].to_numpy()
-    ww = chance**2 * sums["weight_squared"].to_numpy()
-    wwr = chance**2 * sums["weighted_clicks_squared"].to_numpy()
-    count, weight = rows.sum(), w.sum()
-    if not weight:
-        raise InvalidInput(f"--policy: {policy} would have shown none of the log's impressions")
-    effective = weight**2 / ww.sum()
-    ips, snips = wr.sum() / count, wr.sum() / weight
-    residual = wr - predicted * w
-    robust = (rows @ expected + residual.sum()) / count
-    robust_squares = (
-        rows @ expected**2 + 2 * expected @ residual + (wwr * (1 - 2 * predicted) + predicted**2 * ww).sum()
+class Weights(NamedTuple):
+    """Over all rows, of w = chance / propensity."""
+
+    rows: float
+    total: float
+    squares: float
+    most: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.rows
+
+    @property
+    def fall_short(self) -> bool:
+        """Of a mean of 1, by more than chance explains. A few of the heaviest rows may be missing by chance."""
+        spread = np.sqrt(max(self.squares - 2 * self.total + self.rows, 0))
+        return bool(self.rows - self.total > max(STRAY * (spread + self.most), TOLERANCE * self.rows))
+
+
+class Sums(NamedTuple):
+    """Over all rows, with r for the click."""
+
+    weights: Weights
+    even_weights: Weights
+    clicks: float
+    # Of w r and w² r.
+    weighted_clicks: float
+    weighted_clicks_squared: float
+    # Of the doubly robust term, expected + w (r - predicted), and of its square.
+    robust: float
+    robust_squares: float
+
+
+def sums_of(periods: Iterable[pl.DataFrame]) -> Sums:
+    """All sums over rows follow from the periods' sums over 1/propensity."""
+    rows, predicted, expected, chance = map(pl.col, ("rows", "predicted", "expected", "chance"))
+    w, ww = chance * pl.col("weight"), chance**2 * pl.col("weight_squared")
+    wr, wwr = chance * pl.col("weighted_clicks"), chance**2 * pl.col("weighted_clicks_squared")
+    residual, even = wr - predicted * w, pl.col("even_chance")
+    added = [
+        *(
+            rows,
+            w,
+            ww,
+            even * pl.col("weight"),
+            even**2 * pl.col("weight_squared"),
+            pl.col("clicks"),
+            wr,
+            wwr,
+        ),
+        rows * expected + residual,
+        rows * expected**2 + 2 * expected * residual + wwr * (1 - 2 * predicted) + predicted**2 * ww,
+    ]
+    terms = [
+        *(term.sum() for term in added),
+        *((one * pl.col("most_weight")).max() for one in (chance, even)),
+    ]
+    terms = [term.alias(str(number)) for number, term in enumerate(terms)]
+    by_period = np.array([period.select(terms).row(0) for period in periods])
+    count, weight, squares, even_weight, even_squares, *others = by_period[:, :-2].sum(axis=0).tolist()
+    most, even_most = by_period[:, -2:].max(axis=0).tolist()
+    return Sums(
+        Weights(count, weight, squares, most), Weights(count, even_weight, even_squares, even_most), *others
     )
 
+
+def estimates(sums: Sums, policy: str, arm_count: int, warnings: list[str]) -> Evaluation:
+    (count, weight, ww, most), wr, wwr = sums.weights, sums.weighted_clicks, sums.weighted_clicks_squared
+    if not weight:
+        raise InvalidInput(f"--policy: {policy} would have shown none of the log's impressions")
+    effective = weight**2 / ww
+    ips, snips, robust = wr / count, wr / weight, sums.robust / count
+
     def estimate(value: float, squares: float, size: float) -> Estimate:
-        below, above = _margins(wr.sum(), max(squares, 0), ww.sum() / weight)
+        below, above = _margins(wr, max(squares, 0), ww / weight)
         low, high = max(value - below / size, min(value, 0)), min(value + above / size, max(value, 1))
         return Estimate(float(value), (float(low), float(high)))
 
-    heaviest = (chance * sums["most_weight"].to_numpy()).max() / weight
+    heaviest = most / weight
     if effective < count / 10 and (effective < 1000 or heaviest > 0.01):
         warnings.append(
             f"A few weights dominate: the log is worth {effective:,.0f} of its {count:,.0f} impressions to this "
             f"policy, and one row has {heaviest:.1%} of all weight."
         )
-    if abs(weight - count) > max(4 * np.sqrt(max(ww.sum() - weight, 0)), 0.05 * count):
+    if abs(weight - count) > max(STRAY * np.sqrt(max(ww - weight, 0)), TOLERANCE * count):
         warnings.append(
-            f"The weights average {weight / count:.2f}, where 1 is expected: the policy chooses arms that the log "
-            "could not always show, or the propensities are wrong. Trust IPS least."
+            f"The weights average {weight / count:.2f}, where 1 is expected: "
+            + (
+                "the propensities are too small. Trust IPS least."
+                if weight > count
+                else "arms may not always have been eligible (see --eligible-column), and then no figure holds."
+            )
         )
-    clicks = round(sums["clicks"].sum())
+    clicks = round(sums.clicks)
     return Evaluation(
         format=FORMAT,
         policy=policy,
@@ -75,9 +137,9 @@ def estimates(sums: pl.DataFrame, policy: str, arm_count: int, warnings: list[st
         clicks=clicks,
         arms=arm_count,
         logged=float(clicks / count),
-        ips=estimate(ips, wwr.sum() - count * ips**2, count),
-        snips=estimate(snips, wwr.sum() * (1 - 2 * snips) + snips**2 * ww.sum(), weight),
-        doubly_robust=estimate(robust, robust_squares - count * robust**2, count),
+        ips=estimate(ips, wwr - count * ips**2, count),
+        snips=estimate(snips, wwr * (1 - 2 * snips) + snips**2 * ww, weight),
+        doubly_robust=estimate(robust, sums.robust_squares - count * robust**2, count),
         effective_sample_size=float(effective),
         warnings=warnings,
     )

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stream_bandit.logfiles.cleaning import CONTEXT
+from stream_bandit.logfiles.columns import CONTEXT
 
 
 def messages_of(rows: pl.DataFrame, experiment: str, replay_name: str) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Opens CSV, JSON Lines or Parquet, gzipped or not, as a table."""
 
 import gzip
+import io
 import re
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Protocol, cast
 
 import polars as pl
 
@@ -43,7 +44,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[Table]:
+def open_table(path: Path, is_header: Callable[[list[str]], bool], encoding: str | None) -> Iterator[Table]:
     """The contents decide the format. `is_header` tells a CSV's header from the titles above it."""
     with open_bytes(path) as file, ExitStack() as stack:
         head = file.read(_HEAD_BYTES)
@@ -55,6 +56,9 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[T
                     shutil.copyfileobj(file, unzipped)
             yield _Parquet(path)
             return
+        if encoding:
+            file = stack.enter_context(_in_utf_8(file, encoding))
+            head = file.read(_HEAD_BYTES)
         lines = head.splitlines(keepends=True)
         if len(head) == _HEAD_BYTES:
             lines = lines[:-1] or lines
@@ -66,6 +70,20 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[T
             raise InvalidInput("this is a JSON array; write JSON Lines, with one object on each line")
         is_json = any(text.startswith("{") for text in first)
         yield JsonTable(file, lines) if is_json else CsvTable(file, lines, is_header)
+
+
+@contextmanager
+def _in_utf_8(file: IO[bytes], encoding: str) -> Iterator[IO[bytes]]:
+    """A copy, since tables seek in their files."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as copy:
+        file.seek(0)
+        try:
+            with io.TextIOWrapper(file, encoding, newline="") as text:
+                shutil.copyfileobj(text, copy)
+        except (LookupError, UnicodeError) as error:
+            raise InvalidInput(f"--encoding {encoding}: {error}") from None
+        copy.seek(0)
+        yield cast("IO[bytes]", copy.buffer)
 
 
 class _Parquet:

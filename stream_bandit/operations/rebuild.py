@@ -18,6 +18,7 @@ from stream_bandit.operations.install import (
     start_streams,
 )
 from stream_bandit.operations.replay_records import recover_records
+from stream_bandit.operations.replay_totals import recover_totals
 from stream_bandit.operations.shuffle_log import ShuffleLog, first_times, whole_since
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -63,11 +64,14 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         sources_from = _first_arrival(settings, cluster, installation, settings.topic.impressions)
         shuffle_from = log.oldest_arrival() if headers else sources_from
         recover_records(settings, store, generations, resets, sources_from, shuffle_from)
+        totals = recover_totals(settings, store, experiments)
 
     notes = [
         f"recovered {len(experiments)} experiments, as they were last published to {settings.topic.allocations}",
         f"consumers will now count the events in {origin} again; `stream-bandit status` shows the lag",
     ]
+    if totals:
+        notes.append(f"recovered {totals:,} impressions from the rows of totals in {settings.topic.replays}")
     notes += [
         f"not recovered: the posterior of {name!r}, which is therefore no longer frozen" for name in thawed
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -16,22 +16,20 @@ from stream_bandit.logfiles.log import Log
 from stream_bandit.logfiles.survey import digests_of, survey
 from stream_bandit.operations.replay_records import read_records
 from stream_bandit.operations.replay_sender import Sender
-from stream_bandit.operations.replay_targets import check_plain_topics, find_target, notes_on, with_context
+from stream_bandit.operations.replay_targets import (
+    check_plain_topics,
+    find_target,
+    notes_on,
+    respelled,
+    with_context,
+)
+from stream_bandit.operations.replay_totals import Outcome, count_totals
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.replays import Replay
 
 CHUNK_ROWS = 10_000
-
-
-@dataclass
-class Outcome:
-    impressions: int = 0
-    clicks: int = 0
-    # Rows that an earlier run sent.
-    sent_before: int = 0
-    notes: list[str] = field(default_factory=list)
 
 
 def replay(
@@ -44,19 +42,27 @@ def replay(
     """Checks the whole log before it sends any of it. Returns once Kafka has every row."""
     with closing(Store(settings)) as store:
         cluster = Cluster(settings, read_installation(store).embedded)
-        check_plain_topics(settings)
+        if not log.has_totals:
+            check_plain_topics(settings)
         names = [experiment] if experiment else survey(log, None).arms
         targets = {name: find_target(store, name) for name in names}
-        log = with_context(log, [stored.definition for stored in targets.values()])
+        log = with_context(replace(log, exact_arms=True), [stored.definition for stored in targets.values()])
         contents = survey(log, experiment)
-        outcome = Outcome(notes=[note for stored in targets.values() for note in notes_on(stored, contents)])
-        if log.repeated_ids:
-            outcome.notes.append(f"{log.repeated_ids:,} rows repeat an earlier row's id, and are left out")
+        new_names = {name: respelled(one.definition, contents.arms[name]) for name, one in targets.items()}
+        notes = [note for name, one in targets.items() for note in notes_on(one, contents, new_names[name])]
+        outcome = Outcome(notes=[*notes, *log.notes])
+        blocks = (
+            (name, rows.with_columns(pl.col("arm").replace(new_names[name])))
+            for name, rows in contents.blocks(log)
+        )
+        if log.has_totals:
+            count_totals(settings, store, targets, blocks, outcome)
+            return outcome
         with closing(Sender(settings, store, cluster)) as sender:
             records = _records_of(log.path, targets, read_records(settings, store, targets))
             for name, record in records.items():
                 sender.settle(targets[name], record, skip_unconfirmed)
-            for name, rows in contents.blocks(log):
+            for name, rows in blocks:
                 stored, record = targets[name], records[name]
                 unsent = rows.filter(pl.col("row") >= record.next_row)
                 outcome.sent_before += len(rows) - len(unsent)

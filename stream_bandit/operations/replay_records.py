@@ -32,14 +32,14 @@ class _Published(msgspec.Struct):
 def read_records(
     settings: Settings, store: Store, experiments: Mapping[str, StoredExperiment]
 ) -> dict[str, list[Replay]]:
-    """By experiment, the newer copy of each record."""
+    """By experiment, the newer copy of each log's record."""
     known = {
-        name: {one.name: one for one in read_replays(store, stored.generation)}
+        name: {one.name: one for one in read_replays(store, stored.generation) if not one.totals}
         for name, stored in experiments.items()
     }
     for _, published, replay in _read_published(settings):
         stored = experiments.get(published.experiment)
-        if stored and published.generation in (stored.generation, ""):
+        if stored and not replay.totals and published.generation in (stored.generation, ""):
             in_redis = known[published.experiment].get(replay.name)
             if in_redis is None or in_redis.writes < replay.writes:
                 version = in_redis.version if in_redis else ""
@@ -47,12 +47,21 @@ def read_records(
     return {name: list(records.values()) for name, records in known.items()}
 
 
+def published_totals(settings: Settings) -> dict[str, list[Replay]]:
+    """Kafka's records of totals, by generation."""
+    found: dict[str, list[Replay]] = {}
+    for _, published, replay in _read_published(settings):
+        if replay.totals:
+            found.setdefault(published.generation, []).append(replay)
+    return found
+
+
 def write_record(
     settings: Settings, store: Store, writer: Writer, stored: StoredExperiment, replay: Replay
 ) -> None:
     """Kafka has its copy once `writer` is flushed. Raises BanditError if another run has taken over."""
     write_replay(store, stored.generation, replay)
-    _publish(settings, writer, stored.definition.name, stored.generation, replay)
+    publish_record(settings, writer, stored.definition.name, stored.generation, replay)
 
 
 def recover_records(
@@ -72,20 +81,32 @@ def recover_records(
     with closing(Writer(settings)) as writer:
         for written_at, published, replay in _read_published(settings):
             generation = generations.get(published.experiment, "")
+            if replay.totals:
+                # It holds its counts itself, so it lasts as long as its generation does.
+                if published.generation != generation:
+                    writer.send(settings.topic.replays, None, key=_key_of(published.generation, replay))
+                continue
             last_arrival = written_at + CHUNK_SPAN * bool(replay.unconfirmed)
             if last_arrival >= max(sources_from, resets.get(published.experiment, 0)):
-                _publish(settings, writer, published.experiment, generation, replay)
+                publish_record(settings, writer, published.experiment, generation, replay)
             elif last_arrival < shuffle_from or published.generation not in (generation, ""):
-                writer.send(settings.topic.replays, None, key=replay.name.encode())
+                writer.send(settings.topic.replays, None, key=_key_of(generation, replay))
                 continue
             if generation:
                 restore_replays(store, generation, [replay])
         writer.flush()
 
 
-def _publish(settings: Settings, writer: Writer, experiment: str, generation: str, replay: Replay) -> None:
+def publish_record(
+    settings: Settings, writer: Writer, experiment: str, generation: str, replay: Replay
+) -> None:
     published = _Published(experiment, generation, msgspec.Raw(msgspec.json.encode(replay)))
-    writer.send(settings.topic.replays, msgspec.json.encode(published), key=replay.name.encode())
+    writer.send(settings.topic.replays, msgspec.json.encode(published), key=_key_of(generation, replay))
+
+
+def _key_of(generation: str, replay: Replay) -> bytes:
+    # `import` can give two experiments the same totals.
+    return (f"{replay.name}:{generation}" if replay.totals else replay.name).encode()
 
 
 def _read_published(settings: Settings) -> list[tuple[int, _Published, Replay]]:

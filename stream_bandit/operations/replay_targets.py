@@ -1,12 +1,15 @@
 """Whether a log fits the topics and experiments that it is to be replayed into."""
 
+import re
+from collections import defaultdict
 from dataclasses import replace
 
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.events.mapping import SHAPES
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
-from stream_bandit.logfiles.cleaning import CONTEXT
+from stream_bandit.logfiles.cells import WHOLE_WITH_POINT
+from stream_bandit.logfiles.columns import CONTEXT
 from stream_bandit.logfiles.log import Log
 from stream_bandit.logfiles.survey import Survey
 from stream_bandit.settings import Settings
@@ -50,9 +53,37 @@ def with_context(log: Log, experiments: list[Experiment]) -> Log:
     )
 
 
-def notes_on(stored: StoredExperiment, contents: Survey) -> list[str]:
+def respelled(experiment: Experiment, arms: set[str]) -> dict[str, str]:
+    """The names that the log's arms had before a program took them for numbers, and made 101.0 of 101 or 7 of 007."""
+    listed = defaultdict(list)
+    for name in experiment.arms_by_name:
+        listed[_as_number(name)].append(name)
+    # Beside 1.5, an unlisted 1.0 is a name of its own.
+    are_whole = all(re.sub(WHOLE_WITH_POINT, r"\1", arm).isdecimal() for arm in arms)
+    names = {}
+    for arm in sorted(arms - experiment.arms_by_name.keys()):
+        alike = listed[_as_number(arm)]
+        if len(alike) > 1:
+            raise InvalidInput(
+                f"the log's arm {arm!r} may be {alike[0]!r} or {alike[1]!r} of {experiment.name!r}"
+            )
+        if alike or (are_whole and re.match(WHOLE_WITH_POINT, arm)):
+            names[arm] = alike[0] if alike else re.sub(WHOLE_WITH_POINT, r"\1", arm)
+    return names
+
+
+def _as_number(name: str) -> str:
+    """Without the zeros that a number does not need."""
+    number = re.fullmatch(r"0*(\d+?)(?:[.,](\d*?)0*)?", name)
+    return f"{number[1]}.{number[2] or 0}" if number else name
+
+
+def notes_on(stored: StoredExperiment, contents: Survey, new_names: dict[str, str]) -> list[str]:
     experiment, notes = stored.definition, []
-    unlisted = sorted(contents.arms[experiment.name] - experiment.arms_by_name.keys())
+    for old, new in list(new_names.items())[:1]:
+        notes.append(f"{len(new_names)} arms are read as numbers, such as {old!r} as {new!r}")
+    arms = {new_names.get(arm, arm) for arm in contents.arms[experiment.name]}
+    unlisted = sorted(arms - experiment.arms_by_name.keys())
     if unlisted and not experiment.auto_arms:
         some = ", ".join(map(repr, unlisted[:5]))
         notes.append(f"{experiment.name!r} does not list {len(unlisted)} of the log's arms, such as {some}")

@@ -22,7 +22,7 @@ from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.joins import upgrade_layout
 from stream_bandit.store.ledger import append_delta
 from stream_bandit.store.posteriors import read_posterior, write_posteriors
-from stream_bandit.store.replays import Replay, read_replays, restore_replays
+from stream_bandit.store.replays import Replay, decode_replay, read_replays, restore_replays
 from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
@@ -52,8 +52,8 @@ class _Exported(msgspec.Struct):
     columns: dict[str, _Column]
     # A contextual experiment's sums of products, as they are stored.
     contexts: bytes | None = None
-    # The logs that are in these counts already.
-    replays: list[Replay] = []
+    # The logs and totals that are in these counts already. Each is a Replay, which has a format of its own.
+    replays: list[msgspec.Raw] = []
     # The sums by arm and rival, as they are stored.
     pairs: list[bytes] | None = None
     # The daily totals of the arms that `cells` has as one, since they have retired.
@@ -134,7 +134,7 @@ def _export(store: Store, stored: StoredExperiment, counts: Counts, retired: Cou
         counts.cells,
         _columns_of(counts),
         contexts,
-        read_replays(store, stored.generation),
+        [msgspec.Raw(msgspec.json.encode(one)) for one in read_replays(store, stored.generation)],
         pairs,
         totals,
         posterior.encode() if posterior else None,
@@ -176,7 +176,7 @@ def _restore(exported: _Exported, version: int) -> _Imported:
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )
     posterior = Posterior.decode(exported.posterior) if exported.posterior else None
-    return _Imported(stored, counts, retired, exported.replays, posterior)
+    return _Imported(stored, counts, retired, list(map(decode_replay, exported.replays)), posterior)
 
 
 def _counts_in(table: _Table, experiment: str) -> Counts:

@@ -15,6 +15,7 @@ import msgspec
 from stream_bandit.counts.table import Counts
 from stream_bandit.store.connection import Store
 from stream_bandit.store.retired import records_of, retired_keys
+from stream_bandit.store.versioned import VersionedHash, new_version
 
 BEGINNING = "0-0"
 _PAGE = 200
@@ -50,6 +51,15 @@ local function append_delta(deltas, last, token, counts)
 end
 """
 _APPEND = f"#!lua{APPEND_DELTA}append_delta(KEYS[1], KEYS[2], ARGV[1], ARGV[2])"
+_APPEND_WITH = f"""#!lua{APPEND_DELTA}
+local head = redis.call('GET', KEYS[4]) or ''
+if head == ARGV[4] then return 1 end
+if head ~= ARGV[3] then return 0 end
+append_delta(KEYS[1], KEYS[2], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[3], ARGV[5], ARGV[6])
+redis.call('SET', KEYS[4], ARGV[4])
+return 1
+"""
 
 
 class CursorLost(Exception):
@@ -93,6 +103,28 @@ def append_delta(store: Store, by_generation: Mapping[str, Counts]) -> None:
     """Adds counts that no join made, as `import` does. Not safe to repeat for one generation."""
     keys = [store.key("deltas"), store.key("deltas", "last")]
     store.run(_APPEND, keys, [secrets.randbits(48), encode_delta(by_generation)])
+
+
+def append_delta_with(
+    store: Store,
+    by_generation: Mapping[str, Counts],
+    records: VersionedHash,
+    head: str,
+    field: str,
+    record: bytes,
+) -> str | None:
+    """Adds counts, and a record of them, together or not at all. Returns the records' new head, or None if they
+    have changed since `head`. That makes it safe to repeat."""
+    keys = [store.key("deltas"), store.key("deltas", "last"), records.values, records.head]
+    arguments = [
+        secrets.randbits(48),
+        encode_delta(by_generation),
+        head,
+        new_head := new_version(),
+        field,
+        record,
+    ]
+    return new_head if store.run(_APPEND_WITH, keys, arguments) else None
 
 
 def read_progress(store: Store) -> int:

@@ -1,14 +1,17 @@
-"""How far each log file has been replayed into each experiment."""
+"""How far each log file has been replayed into each experiment, and which rows of totals it has counted."""
 
 from collections.abc import Iterable
 
 import msgspec
 
+from stream_bandit.counts.table import Counts
 from stream_bandit.errors import BanditError
 from stream_bandit.store.connection import Store
+from stream_bandit.store.ledger import append_delta_with
 from stream_bandit.store.versioned import VersionedHash, new_version
 
-FORMAT = 1
+# A log's record keeps format 1, which earlier releases read. Format 2 adds `totals`.
+LOG_FORMAT, FORMAT = 1, 2
 
 
 class Unconfirmed(msgspec.Struct):
@@ -32,7 +35,9 @@ class Replay(msgspec.Struct):
     writes: int = 0
     # That of the copy in Redis; empty if there is none.
     version: str = ""
-    format: int = FORMAT
+    format: int = LOG_FORMAT
+    # In place of a log's progress: rows of totals, as `logfiles.totals` encodes them. Such a record never changes.
+    totals: bytes | None = None
 
 
 class _Versioned(msgspec.Struct):
@@ -40,7 +45,7 @@ class _Versioned(msgspec.Struct):
 
 
 def decode_replay(blob: bytes | msgspec.Raw) -> Replay:
-    if (found := msgspec.json.decode(blob, type=_Versioned).format) != FORMAT:
+    if (found := msgspec.json.decode(blob, type=_Versioned).format) > FORMAT:
         raise BanditError(f"a replay's record has format {found}, and this release reads {FORMAT}: upgrade")
     return msgspec.json.decode(blob, type=Replay)
 
@@ -60,6 +65,23 @@ def write_replay(store: Store, generation: str, replay: Replay) -> None:
     replay.version, replay.writes = new_version(), replay.writes + 1
     if not replays_hash(store, generation).write(_entries([replay]), expected):
         raise BanditError("another replay of this log has taken over; nothing is counted twice")
+
+
+def read_head(store: Store, generation: str) -> str:
+    """It changes with any of the generation's records."""
+    with store.client() as client:
+        return str((client.get(replays_hash(store, generation).head) or b"").decode())
+
+
+def write_totals(store: Store, generation: str, replay: Replay, counts: Counts, head: str) -> str:
+    """Stores the record with the counts that it adds, and returns the new head. Raises BanditError, and stores
+    neither, if another run has written since `head`."""
+    records, blob = replays_hash(store, generation), msgspec.json.encode(replay)
+    if new_head := append_delta_with(store, {generation: counts}, records, head, replay.name, blob):
+        return new_head
+    raise BanditError(
+        "another replay is writing to this experiment; nothing is counted twice, so run this one again"
+    )
 
 
 def restore_replays(store: Store, generation: str, replays: list[Replay]) -> None:

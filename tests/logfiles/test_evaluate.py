@@ -137,3 +137,73 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch):
     Path("log.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.S)[1])
     command, output = re.search(r"\$ stream-bandit (evaluate .*?)\n(.*?)```", page, re.S).groups()
     assert CliRunner().invoke(app, shlex.split(command)).stdout.split() == output.split()
+
+
+def with_lists(rows, seed=0):
+    """Each row offers 2 of 6 arms. The best that any policy can earn is about 12%, though arm 5 has 20%."""
+    rng, rates = np.random.default_rng(seed), np.array([0.02, 0.03, 0.05, 0.08, 0.12, 0.2])
+    lists = rng.random((rows, 6)).argsort()[:, :2]
+    frame = {
+        "time": 1_700_000_000 + np.arange(rows) // 1000 * 1000,
+        "arm": lists[:, 0],
+        "click": rng.random(rows) < rates[lists[:, 0]],
+        "propensity": 0.5,
+        "offered": [f"{first}|{second}" for first, second in lists],
+    }
+    return pl.DataFrame(frame), rates[lists]
+
+
+@pytest.mark.parametrize("policy", ["thompson", "uniform", "arm:5"])
+def test_varied_lists_give_a_figure_only_with_their_column(saved, monkeypatch, policy):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100_000)
+    frame, rates = with_lists(20_000)
+    with pytest.raises(InvalidInput, match=r"no estimate.*--eligible-column"):
+        evaluate(saved(frame), policy)
+    best, even = rates.max(axis=1), rates.mean(axis=1)
+    truth = {"thompson": best, "uniform": even, "arm:5": np.where(best == 0.2, best, even)}[policy].mean()
+    result = evaluate(saved(frame, columns={"eligible": "offered"}), policy)
+    assert [one.value for one in (result.ips, result.snips, result.doubly_robust)] == pytest.approx(
+        [truth] * 3, abs=0.008
+    )
+    assert len(result.warnings) == (policy == "arm:5")
+    stated = saved(frame.drop("propensity"), columns={"eligible": "offered"}, split="even")
+    assert evaluate(stated, policy).snips.value == pytest.approx(result.snips.value)
+
+
+def test_an_arm_that_came_late_withholds_only_the_figures_that_need_it(saved):
+    frame = pl.concat([logged(1000, [0.1, 0.1], [0.5, 0.5]), logged(1000, [0.1] * 3, [1 / 3] * 3)])
+    assert evaluate(saved(frame), "arm:0").snips.value == pytest.approx(0.1, abs=0.03)
+    with pytest.raises(InvalidInput, match="no estimate"):
+        evaluate(saved(frame), "arm:2")
+
+
+def test_rare_arms_are_not_taken_for_ineligible_ones(saved):
+    for seed in range(30):
+        frame = logged(1000, [0.1, 0.1], [0.994, 0.006], seed).with_columns(time=1_700_000_000)
+        assert evaluate(saved(frame), "uniform").impressions == 1000
+
+
+def test_a_stated_split(saved):
+    log = saved(pl.DataFrame({"arm": [1.0, 2.0] * 4, "click": [0, 1, 1, 1, 0, 1, 0, 0]}))
+    for split in ("even", "0.5"):
+        arguments = ["evaluate", str(log.path), "--propensity", split, "--policy", "arm:2", "--json"]
+        assert json.loads(CliRunner().invoke(app, arguments).stdout)["ips"]["value"] == 0.75
+    with pytest.raises(InvalidInput, match="--propensity even"):
+        evaluate(log, "uniform")
+    uneven = logged(1000, [0.1, 0.1], [0.8, 0.2])
+    with pytest.raises(InvalidInput, match="has its own"):
+        evaluate(saved(uneven, split="even"), "uniform")
+    with pytest.raises(InvalidInput, match=r"where that split gives it 50\.0%"):
+        evaluate(saved(uneven.drop("propensity"), split="even"), "uniform")
+
+
+def test_totals_give_what_their_rows_would(saved):
+    rows = logged(4000, [0.05, 0.2], [0.7, 0.3]).with_columns(pl.col("time") // 1000 * 1000)
+    totals = rows.group_by("time", "arm", "propensity").agg(pl.sum("click"), impressions=pl.len())
+    for policy in ("uniform", "thompson"):
+        wanted, found = evaluate(saved(rows), policy), evaluate(saved(totals), policy)
+        for name in ("ips", "snips", "doubly_robust"):
+            assert getattr(found, name).interval == pytest.approx(getattr(wanted, name).interval)
+    assert "learns only 3 times" in found.warnings[0]
+    with pytest.raises(InvalidInput, match="all of one period"):
+        evaluate(saved(totals.unique("arm").drop("time")), "thompson")

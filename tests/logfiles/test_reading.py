@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import re
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ import pytest
 from stream_bandit.errors import InvalidInput
 from stream_bandit.logfiles import blocks
 from stream_bandit.logfiles.log import Log
+from stream_bandit.times import parse_time
 from tests.support.rfc_3339 import RFC_3339
 
 PLAIN = "timestamp,arm,click,propensity\n2026-03-14 10:00:00,café,1,0.25\n2026-03-02 11:30:00,7,0,0.75\n"
@@ -47,6 +49,7 @@ SAME = {
     "whole numbers with a point": PLAIN.replace(",1,", ",1.0,").replace(",0,", ",0.00,"),
     "empty rows": PLAIN.replace("0.25\n", "0.25\n\n,,,\n  \n") + "\n\n",
     "trailing separators": PLAIN.replace("5\n", "5,\n"),
+    "an id with a point": PLAIN.replace(",7,", ",7.0,"),
     "accents apart": PLAIN.replace("é", "e\u0301"),
     "zones": with_times("2026-03-14T11:00:00.000+01:00", "2026-03-02T11:30:00Z"),
     "offsets": with_times("2026-03-14T04:30:00-05:30", "2026-03-02T13:30:00+02:00"),
@@ -106,6 +109,17 @@ WRONG = [
     ('# March\n{"arm": "a", "click": 1}', "row 1: expected one whole JSON object"),
     (with_times("14.03.26 10:00:00", "02.03.26 11:30:00"), "row 2, column 'timestamp'"),
     ('[{"arm": "a", "click": 1}]', "JSON array"),
+    ("ad,click,date\na,0,2506070809\n", "may be a date or an epoch time"),
+    ("ad,click,date\na,0,1406202508\n", "'1406202508' may be a date"),
+    ("ad,click,date\na,0,2025060708\na,0,2025060709\na,0,2025063199\n", "row 4, column 'date'"),
+    ("ad;click\nblue;0\n1,20211E+17;0\n", "row 3, column 'ad': a spreadsheet has rounded"),
+    ("impression_id,ad,click\n9.87654e+18,a,0\n", "'impression_id': a spreadsheet has rounded"),
+    ("ad,click\n120210987654321000,0\n120210987654322000,0\n", "rounded ids such as '120210987654321000'"),
+    ("ad,click\na,-1\na,1\n", "row 2, column 'click'"),
+    ("ad,impressions,clicks\na,10,11\n", "row 2: 11 clicks of 10"),
+    ("ad,impressions,clicks\na,10.5,1\n", "row 2, column 'impressions'"),
+    ("ad,impressions,clicks\na,4.000,1\n", "a whole number.*'4.000'"),
+    ("ad,impressions,clicks,cost\na,10,1,$0.50\na,30,2,$1.25\n", "row 3: an earlier row has 'a'"),
 ]
 
 
@@ -153,3 +167,95 @@ def test_blocks_may_be_cut_anywhere(read, monkeypatch, block_bytes):
 def test_leap_seconds_and_lower_case_are_rfc_3339(read):
     content = "arm,click,time\n" + "".join(f"a,0,{text}\n" for text in RFC_3339)
     assert [time for _, _, time in read(content)] == list(RFC_3339.values())
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_named_encoding(read, encoding, pack):
+    assert read(pack(SAME["crlf"].encode(encoding)), encoding=encoding) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "klingon", "hex"])
+def test_an_encoding_that_does_not_fit_is_named(read, encoding):
+    with pytest.raises(InvalidInput, match=f"--encoding {encoding}"):
+        read(PLAIN, encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "time_format", "moment"),
+    [
+        ("20250607", None, "2025-06-07"),
+        ("2025060708", None, "2025-06-07T08:00"),
+        ("2025060708.0", None, "2025-06-07T08:00"),
+        ("202506070809", None, "2025-06-07T08:09"),
+        ("20250607080910", None, "2025-06-07T08:09:10"),
+        ("25060708", "%y%m%d%H", "2025-06-07T08:00"),
+        ("2025-06-07 8 PM", "%Y-%m-%d %I %p", "2025-06-07T20:00"),
+        ("2025060708", "epoch", "2034-03-04T04:51:48"),
+        ("1701011200", None, "2023-11-26T15:06:40"),
+    ],
+)
+def test_dates_written_as_digits(read, stamp, time_format, moment):
+    assert read(f"arm,click,date\na,0,{stamp}\n", time_format=time_format) == [
+        ("a", False, parse_time(moment))
+    ]
+
+
+def test_a_time_format_needs_a_time_column(read):
+    assert read("ad,click,hour\na,0,25060708\n", time_format="%y%m%d%H")[0][2] == parse_time(
+        "2025-06-07T08:00"
+    )
+    with pytest.raises(InvalidInput, match="--time-column"):
+        read("ad,click,when\na,0,25060708\n", time_format="%y%m%d%H")
+
+
+def test_long_ids_that_are_whole_are_kept(read):
+    arms = ["120210987654321010", "120210987654321000", "10000000000000000000", "1e5"]
+    assert [row[0] for row in read("ad,click\n" + "".join(f"{arm},0\n" for arm in arms))] == arms
+
+
+def test_vowpal_wabbit_costs(read):
+    line = '{{"_label_cost": {}, "_label_probability": 0.6, "_label_Action": 2, "a": [2, 1]}}\n'
+    assert read(line.format(-1.0) + line.format(-0.0), columns={"eligible": "a"}) == [
+        ("2", click, 0.6, ["1", "2"]) for click in (True, False)
+    ]
+    with pytest.raises(InvalidInput, match="a cost of -1"):
+        read(line.format(1))
+
+
+def test_a_column_that_a_flag_names_is_not_also_found_by_its_name(read):
+    assert read("experiment,click\nold,0\nnew,1\n", columns={"arm": "Experiment"}) == [
+        ("old", False),
+        ("new", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    "cell", ["7|é a", "é a; 7.0", "7,é a,7", '["\\u00e9 a", 7]', "['é a', '7']", '{7,"é a"}', ["é a", "7"]]
+)
+def test_eligible_lists(read, cell):
+    frame, file = pl.DataFrame({"arm": ["7"], "click": [0], "from": [cell]}), io.BytesIO()
+    frame.write_csv(file) if isinstance(cell, str) else frame.write_parquet(file)
+    assert read(file.getvalue(), columns={"eligible": "from"}) == [("7", False, ["7", "é a"])]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("b|c", "'a' is not among"), ("", "it is empty"), ("[]", "among")]
+)
+def test_a_list_must_hold_its_rows_arm(read, cell, message):
+    with pytest.raises(InvalidInput, match=f"row 2, column 'from'.*{message}"):
+        read(f"arm,click,from\na,0,{cell}\n", columns={"eligible": "from"})
+
+
+@pytest.mark.parametrize("number", ["4200", "4,200", "4.200", "4 200", "4'200", "4200.0", "4200,000"])
+def test_totals_as_platforms_export_them(read, number):
+    content = (
+        "Ad report\nMay 2025\nStatus;Ad name;Impr.;Clicks;CTR\n"
+        f"On;a;{number};37;0,88%\nOn;b;50;--;0%\nOff;c;0;0;\nTotal: Account; --;4250;37;0,87%\n"
+    )
+    assert read(content) == [("a", 37, 4200), ("b", 0, 50)]
+
+
+def test_a_log_of_single_impressions_may_have_a_column_of_that_name(read):
+    assert read("ad,click,impressions\na,yes,1\na,no,1\n") == [("a", True), ("a", False)]
+    assert read("impression_id,ad,click,impressions\nx,a,1,12\n") == [("a", True, "x")]

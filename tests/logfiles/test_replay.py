@@ -256,6 +256,21 @@ def test_numeric_features_are_sent_as_numbers(deployment, log):
     ]
 
 
+@pytest.mark.parametrize(
+    ("listed", "in_log", "sent"),
+    [
+        (["31", "007", "2.0", "1.10"], ["31.0", "7", "2.0", "1.1"], ["31", "007", "2.0", "1.10"]),
+        ("auto", ["31.0", "32"], ["31", "32"]),
+        ("auto", ["1.0", "1.5"], ["1.0", "1.5"]),
+    ],
+)
+def test_arms_that_were_taken_for_numbers_get_their_names_back(deployment, log, listed, in_log, sent):
+    deployment.apply([{"name": "numbered", "arms": listed}])
+    log.path.write_text("arm,click\n" + "".join(f"{arm},0\n" for arm in in_log))
+    replay(deployment.settings, log, "numbered")
+    assert held(deployment, "impressions", "arm") == sent
+
+
 def test_logs_reach_the_report(deployment, tmp_path):
     deployment.init()
     segmented = {"name": "home-banner", "arms": ["blue", "green"], "segment_by": ["device"]}

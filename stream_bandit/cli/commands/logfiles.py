@@ -19,29 +19,45 @@ _LOG_FLAGS = [
     inspect.Parameter("file", inspect.Parameter.KEYWORD_ONLY, annotation=_FILE),
     flag("arm_column", str, "The arm that was shown."),
     flag("click_column", str, "Whether it was clicked: 1 or 0, true or false."),
+    flag(
+        "impressions_column", str, "For rows of totals: how many impressions. The click column then counts."
+    ),
     flag("time_column", str, "When it was shown."),
     flag("propensity_column", str, "The chance with which the arm was chosen."),
+    flag("propensity", str, "In place of that column: `even`, or one chance for all rows."),
     flag("id_column", str, "The impression's id."),
     flag("experiment_column", str, "The experiment's name, in a log that holds several."),
     flag("context_columns", str, "Context fields, separated by commas."),
     flag("time_format", str, "How times are spelled, such as '%d/%m/%Y %H:%M'."),
+    flag("encoding", str, "The text's encoding, if it is not UTF-8, such as utf-16 or cp1252."),
 ]
+_EVALUATE_FLAGS = [flag("eligible_column", str, "The arms that could have been shown, such as blue|red.")]
 _REPLAY_FLAGS = [
     flag("position_column", str, "The slot that the arm filled."),
     flag("click_time_column", str, "When it was clicked."),
 ]
 
 
-def _log(file: Path, context_columns: str | None, time_format: str | None, **flags: str | None) -> "Log":
+def _log(
+    file: Path,
+    context_columns: str | None,
+    time_format: str | None,
+    encoding: str | None,
+    propensity: str | None,
+    **flags: str | None,
+) -> "Log":
     from stream_bandit.logfiles.log import Log
+    from stream_bandit.logfiles.split import parse_split
 
     context = tuple(filter(None, map(str.strip, (context_columns or "").split(","))))
     columns = {name.removesuffix("_column"): column for name, column in flags.items()}
-    return Log(file, columns, context, time_format)
+    return Log(
+        file, columns, context, time_format, encoding, None if propensity is None else parse_split(propensity)
+    )
 
 
 @app.command()
-@built_from_flags("log", _log, _LOG_FLAGS)
+@built_from_flags("log", _log, _LOG_FLAGS + _EVALUATE_FLAGS)
 def evaluate(
     log: "Log",
     policy: Annotated[
@@ -86,7 +102,7 @@ def replay(
         bool, typer.Option("--skip-unconfirmed", help="Go on past rows that a stopped run may have sent.")
     ] = False,
 ) -> None:
-    """Send a log through Kafka to warm-start an experiment. A second run resumes, and never counts twice."""
+    """Send a log, or rows of totals, to warm-start an experiment. A second run resumes, and never counts twice."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -102,7 +118,7 @@ def replay(
         outcome = send(settings, log, experiment, skip_unconfirmed, show)
     for note in outcome.notes:
         console.print(f"note: {note}", soft_wrap=True)
-    if not outcome.impressions:
+    if not (outcome.impressions or outcome.clicks):
         print(f"Nothing sent: all {outcome.sent_before:,} rows were already replayed.")
     else:
         resumed = f", after {outcome.sent_before:,} rows that were already replayed"
