@@ -87,7 +87,7 @@ class Log:
                 if len(block):
                     yield block
             if not row_count:
-                raise InvalidInput("there are no rows below the header")
+                raise InvalidInput(f"there are no rows{' with impressions' * has_totals} below the header")
         left_out = {"repeat an earlier row's id": repeated_ids, "sum up other rows": totals.summaries}
         self.notes = [f"{rows:,} rows {why}, and are left out" for why, rows in left_out.items() if rows]
 

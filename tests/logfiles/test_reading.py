@@ -117,6 +117,7 @@ WRONG = [
     ("ad,click\n120210987654321000,0\n120210987654322000,0\n", "rounded ids such as '120210987654321000'"),
     ("ad,click\na,-1\na,1\n", "row 2, column 'click'"),
     ("ad,impressions,clicks\na,10,11\n", "row 2: 11 clicks of 10"),
+    ("ad,impressions,clicks\na,0,0\n", "no rows with impressions"),
     ("ad,impressions,clicks\na,10.5,1\n", "row 2, column 'impressions'"),
     ("ad,impressions,clicks\na,4.000,1\n", "a whole number.*'4.000'"),
     ("ad,impressions,clicks,cost\na,10,1,$0.50\na,30,2,$1.25\n", "row 3: an earlier row has 'a'"),
