@@ -7,6 +7,7 @@ import msgspec
 from stream_bandit import limits
 from stream_bandit.decisions.requests import check_size
 from stream_bandit.decisions.shapes import DecideRequest
+from stream_bandit.errors import BanditError
 from stream_bandit.events.shapes import check_integer
 from stream_bandit.service import metrics
 from stream_bandit.service.bodies import decode_body
@@ -34,10 +35,15 @@ class DecideRoute:
         chooser = worker.snapshots.chooser(name)
         if slots > 1 or count > 1:
             check_size(chooser.experiment, slots, count, chooser.experiment.largest_payload)
-        decisions = chooser.decide(
-            1000 * began, request.arms, request.context, request.unit, slots, count,
-            request.placement, request.values, request.predictions,
-        )  # fmt: skip
+        try:
+            decisions = chooser.decide(
+                1000 * began, request.arms, request.context, request.unit, slots, count,
+                request.placement, request.values, request.predictions,
+            )  # fmt: skip
+        except Exception as error:
+            if not isinstance(error, BanditError):
+                worker.snapshots.failures.note("serve", name, error)
+            raise
         if request.unit is not None and chooser.experiment.sticky and not decisions[0].holdout:
             decisions = await worker.sticky.keep(chooser, request, decisions, int(1000 * began))
         encoded = list(map(_encode, decisions))
