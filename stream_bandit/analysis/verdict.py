@@ -63,6 +63,11 @@ def _why_not(
     experiment: Experiment, rounds: Rounds, group: Ints, standing: Bools, leader: int
 ) -> tuple[Reason, str]:
     drawn, logged = rounds.impressions.sum() - rounds.kept.sum(), rounds.logged.sum()
+    if not drawn and rounds.kept.any():
+        return (
+            "missing_propensities",
+            "Totals without propensities train the model, but cannot support a verdict.",
+        )
     if logged < drawn / 2:
         return "missing_propensities", (
             f"{1 - logged / drawn:.0%} of impressions carry no propensity. They train the model, but "

@@ -38,7 +38,7 @@ class Cell(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cac
     # They carry a decision's digest, which tells whether the holdout's arm was eligible.
     decided: bool = False
     holdout_eligible: bool = False
-    # They show the arm that a sticky unit keeps, and so have no propensity.
+    # They owe no propensity: a sticky unit's kept arm, or rows of totals without one.
     kept: bool = False
     # Whether they had a value. None in counts that do not record it, where the arm's present value stands in.
     valued: bool | None = None

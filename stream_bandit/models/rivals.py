@@ -21,9 +21,11 @@ from stream_bandit.times import MINUTE
 
 # Besides "the pooled rates are right": the share of their differences that is real, the variance of the log rate
 # that they leave unexplained, and the prior odds. Wrongly believing them costs far more than wrongly doubting them.
-_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 1.5), (0.25, 0.07, 5.0), (0.0, 0.1, 5.0), (0.0, 0.5, 0.5)]
+_BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 1.5), (0.25, 0.07, 5.0), (0.0, 0.1, 20.0), (0.0, 0.5, 0.5)]
 # The pooled rates hold the pairs' own clicks. If they are right, little of their variance separates the two.
 _UNSHARED = 0.1
+# Pairs tell most where arms are in doubt. Without this, a wrong order that they once suggested is seldom contested again.
+_WIDENING = 1.5
 # The variance of an arm's log rate when nothing is assumed, and that of the field's.
 _VAGUE, _FIELD_VARIANCE = 1.0, 10.0
 # The variance of a change in an arm's log rate, and a first guess at the share of arms that have had one.
@@ -120,7 +122,7 @@ def with_rivals(experiment: Experiment, posterior: Posterior, pairs: Pairs, pool
     exposure = pooled.exposure.sum(1) + 1e-9
     means, variances = [now], [variance]
     for fit in fits:
-        mean, spread = fit.mean.copy(), np.maximum(fit.variance, variance)
+        mean, spread = fit.mean.copy(), np.maximum(_WIDENING * fit.variance, variance)
         if experiment.segment_by:
             sizes = 1 / spread * (np.append(layout.segment, 0) > 0)
             mean[:arms] = ratio(sum_by(arm, mean * sizes, arms + 1), sum_by(arm, sizes, arms + 1))[:arms]

@@ -87,6 +87,9 @@ def read_redis(store):
                     contents = [client.lrange(key, 0, -1)]
                 case "set":
                     contents = [list(client.smembers(key))]
+                case "zset":
+                    # Notes for `status`, which are soon out of date.
+                    continue
                 case "stream":
                     contents = [[name, *sum(fields.items(), ())] for name, fields in client.xrange(key)]
             keys[key.decode().removeprefix(store.key(""))] = kind, contents

@@ -26,7 +26,9 @@ def nonzero(status):
 
 def test_the_documented_mapping_reads_an_existing_topic(deployment):
     topic = f"{deployment.namespace}.ad-events"
-    deployment.configure(**yaml.safe_load(code_block("docs/events.md", "where:").replace("ad-events", topic)))
+    deployment.configure(
+        **yaml.safe_load(code_block("docs/topics.md", "ad-events").replace("ad-events", topic))
+    )
     traffic.prepare(deployment, partitions=2)
     deployment.start("consume")
     ad = {"campaign": "banner", "creative": "a"}
