@@ -1,7 +1,8 @@
-# Needs only Python 3.11+ and make. ARGS goes to the target's command: make test ARGS="-k join".
+# Needs only Python 3.14+ and make. ARGS goes to the target's command: make test ARGS="-k join".
 
-PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+# 3.14 comes first, since Vowpal Wabbit, a peer in the benchmarks, has no build for 3.15.
+PYTHON ?= $(shell for name in python3.14 python3; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
 
@@ -27,13 +28,13 @@ bench: .venv/has-dev .venv/has-bench .venv/has-quixstreams
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.14 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
 
 $(BIN)/uv:
-	$(if $(PYTHON),,$(error Python 3.11 or later was not found; name one with PYTHON=/path/to/python))
+	$(if $(PYTHON),,$(error Python 3.14 or later was not found; name one with PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.1
 
 .venv/has-package: pyproject.toml requirements.lock | $(BIN)/uv
 	@echo Installing the package into .venv

@@ -33,7 +33,7 @@ def main() -> None:
             print(f"Running {name}", file=sys.stderr)
             try:
                 rows += importlib.import_module(f"benchmarks.{name}").run(quick)
-            except (Exception, SystemExit):  # The other figures took minutes, and are worth printing.
+            except Exception, SystemExit:  # The other figures took minutes, and are worth printing.
                 traceback.print_exc()
                 failed.append(name)
         return rows

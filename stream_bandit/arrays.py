@@ -33,7 +33,7 @@ def sum_by(index: Ints, values: Floats, size: int) -> Floats:
     return np.bincount(index, values, size).astype(np.float64, copy=False)
 
 
-def ratio(above: Floats, below: Floats) -> Floats:
+def ratio(above: Floats, below: Floats | float) -> Floats:
     """0 where there is nothing to divide by."""
     return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below > 0)
 

@@ -16,7 +16,7 @@ from stream_bandit.settings import load_settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 
-_open_deciders: "weakref.WeakSet[Decider]" = weakref.WeakSet()
+_open_deciders: weakref.WeakSet[Decider] = weakref.WeakSet()
 
 
 class Decider:

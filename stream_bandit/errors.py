@@ -37,7 +37,7 @@ def field_path(location: Iterable[str | int]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
 
 
-def describe_invalid(error: "ValidationError") -> str:
+def describe_invalid(error: ValidationError) -> str:
     """One line that names each wrong field. Values are left out, since they may be secrets."""
     problems = (
         (

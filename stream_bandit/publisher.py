@@ -121,7 +121,7 @@ class Publisher:
         except _CLIENT_ERRORS as error:
             raise self._describe(error) from None
 
-    def _connection(self) -> "_Connection":
+    def _connection(self) -> _Connection:
         """A forked child inherits neither the sending thread nor a usable socket."""
         if self._is_closed:
             raise BanditError("this Publisher is closed")

@@ -1,3 +1,3 @@
 module localdecider
 
-go 1.22
+go 1.27

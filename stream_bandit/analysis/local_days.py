@@ -29,7 +29,7 @@ def parse_zone(text: str) -> tzinfo:
         return timezone(ahead if offset[1] == "+" else -ahead)
     try:
         return UTC if text.upper() == "UTC" else ZoneInfo(text)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise InvalidInput(
             f"--time-zone: expected a name such as America/New_York, or an offset such as UTC-5; got {text[:60]!r}"
         ) from None

@@ -89,7 +89,9 @@ class Rounds:
 
     @cached_property
     def arm_in_stratum(self) -> Ints:
-        return np.unique(self.stratum[self.round] * len(self.arms) + self.arm, return_inverse=True)[1]
+        return np.asarray(
+            np.unique(self.stratum[self.round] * len(self.arms) + self.arm, return_inverse=True)[1]
+        )
 
     @cached_property
     def has_one_list(self) -> Bools:
@@ -118,7 +120,7 @@ class Rounds:
 def falls_short(shortfall: Floats, variance: Floats, group: Ints, used: Bools, weight: float) -> Bools:
     """Marks the members of each group whose `used` ones, taken together, lack more than chance explains. Small
     rounds cannot show that one by one. `weight` is the most that one impression adds."""
-    size = group.max(initial=0) + 1
+    size = int(group.max(initial=0)) + 1
     allowed = STRAY * (np.sqrt(sum_by(group, variance * used, size)) + weight)
     return np.asarray((sum_by(group, shortfall * used, size) > allowed)[group])
 

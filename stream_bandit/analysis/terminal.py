@@ -1,7 +1,5 @@
 """Reports as tables in a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,7 +33,12 @@ def built_from_flags(
             built = build(**{each: arguments.pop(each) for each in added})
             command(**arguments, **{name: built})
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+        # The built parameter's type is imported only for type checking, so that `--help` stays quick.
+        own = [
+            each
+            for each in inspect.signature(command, annotation_format=Format.FORWARDREF).parameters.values()
+            if each.name != name
+        ]
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *added.values())]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}

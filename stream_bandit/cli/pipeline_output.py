@@ -1,7 +1,5 @@
 """What the pipeline's commands print."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -36,8 +36,6 @@ _ENDED_GENERATION = "ended"
 _RESET = 2 * DECIDED
 # A dict tells these apart as segments do. It would take true for 1, and cannot hash a list.
 _PLAIN_TYPES = {str, int, type(None)}
-
-_Owner = TypeVar("_Owner")
 
 
 class Definitions(Protocol):
@@ -281,20 +279,20 @@ class Labeller:
         return self._readers[stored.generation]
 
 
-class _Groups(Generic[_Owner]):
+class _Groups[Owner]:
     """Some labels, each with an owner that reads its impressions' contexts."""
 
     def __init__(self) -> None:
-        self._numbers: dict[_Owner, int] = {}
+        self._numbers: dict[Owner, int] = {}
         # 0 for no owner. The last entry stands for all later labels.
         self._number_of_label = np.zeros(1, np.int64)
 
-    def add(self, label: int, owner: _Owner) -> None:
+    def add(self, label: int, owner: Owner) -> None:
         if label >= len(self._number_of_label) - 1:
             self._number_of_label = np.pad(self._number_of_label, (0, label + 1))
         self._number_of_label[label] = self._numbers.setdefault(owner, len(self._numbers) + 1)
 
-    def split(self, labels: Ints) -> list[tuple[_Owner, Ints]]:
+    def split(self, labels: Ints) -> list[tuple[Owner, Ints]]:
         """For each owner of some of these labels, the indexes of those."""
         if not self._numbers:
             return []

@@ -119,7 +119,7 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
     if len(clicks_at):
         at = fill(clicks, clicks_at, numbers_of(clicks.value))
         label[at] = labeller.of_clicks(clicks.outcome)
-        event[clicks_at] = list(map(_event_key, clicks.event_id, clicks.value, clicks.outcome))
+        event[clicks_at] = list(map(_event_key, clicks.event_id, clicks.value, clicks.outcome, strict=True))
     label[list(reasons)] = DEAD_LETTER
 
     rows = Rows(

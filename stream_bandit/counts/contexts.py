@@ -90,7 +90,7 @@ class ContextCounts:
         return cls(arms, design.terms, shape, window, products, held.netted(), sample)
 
     @staticmethod
-    def sum(parts: Sequence["ContextCounts"]) -> "ContextCounts":
+    def sum(parts: Sequence[ContextCounts]) -> ContextCounts:
         if len(parts) == 1:
             return parts[0]
         arms = sorted({arm for part in parts for arm in part.arms})
@@ -108,7 +108,7 @@ class ContextCounts:
         sums = sum(one.keys.nbytes + one.values.nbytes for one in self.products)
         return sums + sum(column.nbytes for column in (*self.held, *self.sample))
 
-    def folded(self, now: int, edges: Sequence[int] = ()) -> "ContextCounts":
+    def folded(self, now: int, edges: Sequence[int] = ()) -> ContextCounts:
         """Size stays bounded, however many years, arms and categories go by."""
         counts, held = self, self.held.netted()
         if self.products and self.products[0].end == _UNDATED:
@@ -124,7 +124,7 @@ class ContextCounts:
         sample = Impressions.joined([counts.sample.take(~is_open).newest(), counts.sample.take(is_open)])
         return replace(counts, products=folded(counts.products, now, edges), sample=sample)._without_idle()
 
-    def tamed(self, now: int, edges: Sequence[int]) -> "ContextCounts":
+    def tamed(self, now: int, edges: Sequence[int]) -> ContextCounts:
         """As a fit reads them: odd numbers are cut down to size and summed, and are left out of the sample."""
         held, sample = self.held.netted(), self.sample
         bounds = extremes.bounds_of(held, self.spread())
@@ -181,7 +181,7 @@ class ContextCounts:
         terms = np.array(stored.terms, np.int64)
         return cls(stored.arms, terms, stored.shape, stored.window, products, held, sample)
 
-    def _plus_rows(self, rows: Impressions, now: int, edges: Sequence[int]) -> "ContextCounts":
+    def _plus_rows(self, rows: Impressions, now: int, edges: Sequence[int]) -> ContextCounts:
         if not rows.size:
             return self
         design = Design(self.shape, rows.values, rows.position, rows.reward)
@@ -190,7 +190,7 @@ class ContextCounts:
         )
         return self.sum([self, ContextCounts(self.arms, design.terms, self.shape, self.window, products)])
 
-    def _without_idle(self) -> "ContextCounts":
+    def _without_idle(self) -> ContextCounts:
         is_category = (split_terms(self.terms)[0] >= self.shape.numeric) & bool(self.shape.categorical)
         ages = self.ages()
         is_crowded = len(self.arms) > _MOST_ARMS or np.count_nonzero(is_category) > _MOST_CATEGORIES
@@ -213,7 +213,7 @@ class ContextCounts:
         places = np.minimum(self.terms.searchsorted(terms), len(self.terms) - 1)
         return np.where(self.terms[places] == terms, places, -1)
 
-    def _renumbered(self, arms: list[str], terms: Ints) -> "ContextCounts":
+    def _renumbered(self, arms: list[str], terms: Ints) -> ContextCounts:
         """Both are sorted, and either both gain or both lose. What they lack is left out."""
         if len(arms) == len(self.arms) and len(terms) == len(self.terms):
             return self

@@ -26,7 +26,7 @@ class Impressions(NamedTuple):
     values: Floats
 
     @classmethod
-    def joined(cls, parts: Sequence["Impressions"]) -> "Impressions":
+    def joined(cls, parts: Sequence[Impressions]) -> Impressions:
         if len(parts := [part for part in parts if part.size]) < 2:
             return parts[0] if parts else NO_IMPRESSIONS
         *columns, values = zip(*parts, strict=True)
@@ -34,7 +34,7 @@ class Impressions(NamedTuple):
 
     @classmethod
     def decode(cls, blobs: list[bytes]) -> Self:
-        rows = cls._make(map(np.frombuffer, blobs, _TYPES))
+        rows = cls._make(map(np.frombuffer, blobs, _TYPES, strict=True))
         return rows._replace(values=rows.values.reshape(rows.size, len(rows.values) // max(rows.size, 1)))
 
     def encode(self) -> list[bytes]:
@@ -44,10 +44,10 @@ class Impressions(NamedTuple):
     def size(self) -> int:
         return len(self.key)
 
-    def take(self, wanted: Ints | Bools) -> "Impressions":
+    def take(self, wanted: Ints | Bools) -> Impressions:
         return Impressions._make(column[wanted] for column in self)
 
-    def netted(self) -> "Impressions":
+    def netted(self) -> Impressions:
         """One row for each impression, by arm and then by key."""
         if not self.size:
             return self
@@ -61,18 +61,18 @@ class Impressions(NamedTuple):
         rows = self.take(order[firsts])._replace(shown=shown, reward=reward, reward_squared=squared)
         return rows.take((shown != 0) | (reward != 0))
 
-    def sampled(self, window: int) -> "Impressions":
+    def sampled(self, window: int) -> Impressions:
         """Each arm's impressions with the smallest keys in each stretch of one window. That is a fair sample of
         the stretch, whatever the order of arrival."""
         rows = self.netted()
         stretch = rows.time // window
         return rows._first_of_each(np.lexsort((rows.key, stretch, rows.arm)), stretch)
 
-    def newest(self) -> "Impressions":
+    def newest(self) -> Impressions:
         """Each arm's newest."""
         return self._first_of_each(np.lexsort((self.key, -self.time, self.arm)), self.arm)
 
-    def _first_of_each(self, order: Ints, group: Ints) -> "Impressions":
+    def _first_of_each(self, order: Ints, group: Ints) -> Impressions:
         places = np.arange(self.size)
         firsts = np.maximum.accumulate(places * (run_starts(self.arm[order]) | run_starts(group[order])))
         return self.take(order[places - firsts < SAMPLE_ROWS_PER_ARM])

@@ -97,12 +97,12 @@ class Pairs(NamedTuple):
         return cls(node_of(arm, segment), rival, start, start + FINEST, sums)
 
     @classmethod
-    def joined(cls, parts: Sequence["Pairs"]) -> Self:
+    def joined(cls, parts: Sequence[Pairs]) -> Self:
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
     def decode(cls, blobs: list[bytes]) -> Self:
-        pairs = cls._make(map(np.frombuffer, blobs, _TYPES))
+        pairs = cls._make(map(np.frombuffer, blobs, _TYPES, strict=True))
         return pairs._replace(sums=pairs.sums.reshape(-1, WORTH_CROSSED + 1))
 
     def encode(self) -> list[bytes]:
@@ -112,17 +112,17 @@ class Pairs(NamedTuple):
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 
-    def take(self, wanted: NDArray[np.bool_] | Ints) -> "Pairs":
+    def take(self, wanted: NDArray[np.bool_] | Ints) -> Pairs:
         return Pairs._make(column[wanted] for column in self)
 
-    def outside(self, periods: Iterable[tuple[int, int]]) -> "Pairs":
+    def outside(self, periods: Iterable[tuple[int, int]]) -> Pairs:
         """Without the buckets that touch these periods."""
         kept = np.ones(len(self.start), np.bool_)
         for start, end in periods:
             kept &= (self.end <= start - start % FINEST) | (self.start >= end - end % FINEST)
         return self if kept.all() else self.take(kept)
 
-    def among(self, nodes: Ints) -> tuple["Pairs", Ints, Ints]:
+    def among(self, nodes: Ints) -> tuple[Pairs, Ints, Ints]:
         """The entries whose two nodes are in `nodes`, and their indexes there. FIELD comes after the last."""
         nodes = np.append(nodes, FIELD)
         order = nodes.argsort(kind="stable")
@@ -130,7 +130,7 @@ class Pairs(NamedTuple):
         known = (nodes[shown] == self.shown) & (nodes[rival] == self.rival) & (shown != rival)
         return self.take(known), shown[known], rival[known]
 
-    def folded(self, now: int, edges: Iterable[int] = ()) -> "Pairs":
+    def folded(self, now: int, edges: Iterable[int] = ()) -> Pairs:
         """Merges buckets as they age, though never across one of `edges`. Size stays bounded, whatever the arms."""
         edges = [edge - edge % FINEST for edge in edges]
         pairs = self._merged(now, edges)
@@ -141,7 +141,7 @@ class Pairs(NamedTuple):
             pairs = pairs.take(pairs.start > np.partition(pairs.start, excess)[excess])
         return pairs
 
-    def against_field(self, chosen: Bools) -> "Pairs":
+    def against_field(self, chosen: Bools) -> Pairs:
         """Restates the chosen entries with FIELD in place of one arm at a time, as a rating system would: a win
         stays the winner's, and counts against the loser as 1 / the winner's strength."""
         nodes, index = np.unique(np.concatenate([[FIELD], self.shown, self.rival]), return_inverse=True)
@@ -172,7 +172,7 @@ class Pairs(NamedTuple):
         fits = np.bincount(pair, among)[order].cumsum() <= MOST_ENTRIES // 2
         return np.asarray(fits[order.argsort()][pair])
 
-    def _merged(self, now: int, edges: list[int]) -> "Pairs":
+    def _merged(self, now: int, edges: list[int]) -> Pairs:
         starts, bucket = np.unique(self.start, return_inverse=True)
         widths = FINEST << np.arange(32)
         ages = now - (starts[:, None] // widths + 1) * widths

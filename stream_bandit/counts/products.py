@@ -36,7 +36,7 @@ class Products(NamedTuple):
     def indexes(self) -> tuple[Ints, Ints, Ints]:
         return self.keys >> 2 * _TERM_BITS, self.keys >> _TERM_BITS & _TERM_MASK, self.keys & _TERM_MASK
 
-    def plus(self, other: "Products") -> "Products":
+    def plus(self, other: Products) -> Products:
         sums = add_by_key(self.keys, self.values, other.keys, other.values)
         return Products(min(self.start, other.start), max(self.end, other.end), *sums)
 
@@ -44,7 +44,7 @@ class Products(NamedTuple):
         places = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
         return np.asarray(self.values[places] * (self.keys[places] == keys))
 
-    def renumbered(self, new_arm: Ints, new_term: Ints) -> "Products":
+    def renumbered(self, new_arm: Ints, new_term: Ints) -> Products:
         """Both keep their order. An index of -1 leaves its sums out."""
         arm, first, second = self.indexes()
         keys = product_keys(new_arm[arm], new_term[first], new_term[second])

@@ -1,7 +1,7 @@
 """One experiment's counts: a sparse table of sums by column, cell and time bucket."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -22,8 +22,6 @@ _USUAL_LEAD = 20 * MINUTE
 
 # Stands for the names of one kind that are counted together.
 OTHER = "(other)"
-
-_Name = TypeVar("_Name")
 
 
 class Cell(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True, gc=False):
@@ -121,7 +119,7 @@ class Counts:
         return cls(cells, list(columns), keys[present], sums[present])
 
     @staticmethod
-    def sum(parts: Sequence["Counts"]) -> "Counts":
+    def sum(parts: Sequence[Counts]) -> Counts:
         """The sum of one table is that very table."""
         if len(parts) == 1:
             return parts[0]
@@ -135,12 +133,12 @@ class Counts:
             part.nbytes for part in (self.keys, self.values, self.contexts, self.pairs) if part is not None
         )
 
-    def copy(self) -> "Counts":
+    def copy(self) -> Counts:
         return Counts(
             self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts, self.pairs
         )
 
-    def add(self, *others: "Counts") -> None:
+    def add(self, *others: Counts) -> None:
         """Adding many at once is far cheaper than one at a time."""
         if not others:
             return
@@ -224,7 +222,7 @@ class Counts:
         return slice(*self.keys.searchsorted([index << _COLUMN_SHIFT, (index + 1) << _COLUMN_SHIFT]).tolist())
 
 
-def _indexes_of(wanted: list[_Name], known: list[_Name], indexes: dict[_Name, int]) -> Ints:
+def _indexes_of[Name](wanted: list[Name], known: list[Name], indexes: dict[Name, int]) -> Ints:
     """Where each of `wanted` stands in `known`, which gains those that it lacks."""
     found = list(map(indexes.get, wanted))
     if None in found:

@@ -144,7 +144,7 @@ def _have_clicks_stopped(counts: Counts, rounds: Rounds) -> bool:
     is_since = rounds.start > clicks.start[clicks.value > 0].max(initial=-1)
     shown = rounds.by_round(rounds.impressions)
     unclicked = shown @ (is_since & rounds.closed)
-    per_click = shown @ ~is_since / max(clicks.value.sum(), 1)
+    per_click = float(shown @ ~is_since) / max(float(clicks.value.sum()), 1)
     return bool(unclicked >= max(_SUSPICIOUS, _MISSING_CLICKS * per_click))
 
 

@@ -57,7 +57,7 @@ class Catalog:
             chooser.follow(posteriors[chooser.stored.generation])
         return choosers
 
-    def copy(self) -> "Catalog":
+    def copy(self) -> Catalog:
         """The same snapshots, with a new random stream and no tables or locks."""
         fresh = Catalog()
         fresh.update(

@@ -113,7 +113,7 @@ class Chooser:
             ids = lineup.live_ids if arms is None else lineup.pack(names)
             bids = lineup.pack_numbers(values) if values else b""
             predicted = lineup.pack_numbers(predictions) if predictions else b""
-        except (ValueError, TypeError, AttributeError, OverflowError, struct.error):
+        except ValueError, TypeError, AttributeError, OverflowError, struct.error:
             ids = b""
         if not 0 < len(ids) <= 8 * limits.ARMS:
             raise self._refusal(None if arms is None else names, values, predictions)

@@ -10,7 +10,7 @@ Arms come as packed ids, and decisions leave as packed records, since Python obj
 import math
 from collections.abc import Callable
 from struct import Struct
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -59,26 +59,25 @@ _ELIGIBLE, _IN_HOLDOUT, _HAS_VALUES, _KEPT = (
 )
 _MOST_VALUE = limits.REWARD_VALUE
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Array = NDArray[Any]
 
 
-def _step(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(error_model="numpy", forceinline=True)(function))
+def _step[Function: Callable[..., Any]](function: Function) -> Function:
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))
 
 
-def _compiled(*examples: object) -> Callable[[_Function], _Function]:
+def _compiled[Function: Callable[..., Any]](*examples: object) -> Callable[[Function], Function]:
     """For arguments of exactly these types: the result checks none, which saves a third of a small call."""
 
-    def compile_now(function: _Function) -> _Function:
+    def compile_now(function: Function) -> Function:
         types = tuple(map(numba.typeof, examples))
         try:
             dispatcher: Any = numba.njit(error_model="numpy", cache=True)(function)
-            return cast(_Function, dispatcher.compile(types))
-        except (RuntimeError, OSError):
+            return cast(Function, dispatcher.compile(types))
+        except RuntimeError, OSError:
             # There is nowhere to keep the machine code, as on a read-only file system.
             dispatcher = numba.njit(error_model="numpy")(function)
-            return cast(_Function, dispatcher.compile(types))
+            return cast(Function, dispatcher.compile(types))
 
     return compile_now
 

@@ -104,8 +104,8 @@ def chances(
 def _scaled(draws: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
     """So that single precision serves for rewards of any size."""
     first = draws[:, 0]
-    largest = max(first.max(initial=0), -first.min(initial=0), 1e-30)
-    return np.ascontiguousarray(draws * (1 / float(largest)), np.float32)
+    largest = max(float(first.max(initial=0)), -float(first.min(initial=0)), 1e-30)
+    return np.ascontiguousarray(draws * (1 / largest), np.float32)
 
 
 def _facts(experiment: Experiment, arms: list[str]) -> Floats:

@@ -103,7 +103,7 @@ class Decoder:
         places: Ints,
         records: Sequence[Message],
         uses: Uses,
-        chunk: "_Chunk",
+        chunk: _Chunk,
     ) -> None:
         # Most messages of a topic without a mapping are just as the manual has them, and need only one call.
         if self._plain_kind and messages and (messages[0] or b"")[:1] != b"\0":
@@ -116,7 +116,7 @@ class Decoder:
             if len(parsed.places):
                 self._map(parsed, records, uses, chunk)
 
-    def _map(self, parsed: Parsed, records: Sequence[Message], uses: Uses, chunk: "_Chunk") -> None:
+    def _map(self, parsed: Parsed, records: Sequence[Message], uses: Uses, chunk: _Chunk) -> None:
         everything = Scope(parsed.values, parsed.places, records)
         conditions: list[tuple[str, str, int, int]] = []
 

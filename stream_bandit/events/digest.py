@@ -104,7 +104,7 @@ def _fields_of(digests: list[Any]) -> tuple[Ints, Details]:
         text = "".join(digests)
         if text[::LENGTH] == MARK * size and set(map(len, digests)) == {LENGTH}:
             return np.arange(size), np.frombuffer(_packed(text), FIELDS, size)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     places = [place for place, digest in enumerate(digests) if digest and _FORM.fullmatch(digest)]
     return np.array(places, np.int64), np.frombuffer(_packed("".join(digests[at] for at in places)), FIELDS)

@@ -41,12 +41,12 @@ class Scope:
             self.places = places[self._owners]
             self.items = np.arange(len(self._owners)) - (lengths.cumsum() - lengths)[self._owners]
 
-    def where(self, wanted: Bools) -> "Scope":
+    def where(self, wanted: Bools) -> Scope:
         if wanted.all():
             return self
         return Scope(self._values.take(wanted.nonzero()[0]), self.places[wanted], self._records)
 
-    def of_items(self, lengths: Ints) -> "Scope":
+    def of_items(self, lengths: Ints) -> Scope:
         return Scope(self._values, self.places, self._records, lengths)
 
     def column(self, source: str | Fixed) -> list[Any]:

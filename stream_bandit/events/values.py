@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from stream_bandit.arrays import Ints
 
 Steps = tuple[str, ...]
-_Item = TypeVar("_Item")
 NOT_JSON = "not JSON"
 
 
@@ -30,7 +29,7 @@ class Values:
     def items(self) -> list[Any]:
         return self._items
 
-    def take(self, indexes: Ints) -> "Values":
+    def take(self, indexes: Ints) -> Values:
         return Values(pick(self._items, indexes))
 
     def at(self, steps: Steps) -> list[Any] | None:
@@ -53,7 +52,7 @@ class Values:
             ]
         return found
 
-    def _child(self, step: str) -> "Values | None":
+    def _child(self, step: str) -> Values | None:
         try:
             found = list(map(dict.get, self.items, repeat(step)))
         except TypeError:
@@ -99,15 +98,15 @@ def is_all_none(values: list[Any]) -> bool:
     return not values or (values[0] is None and values.count(None) == len(values))
 
 
-def pick(values: Sequence[_Item], indexes: Ints) -> list[_Item]:
+def pick[Item](values: Sequence[Item], indexes: Ints) -> list[Item]:
     return list(map(values.__getitem__, indexes.tolist()))
 
 
-def convert_each(
-    convert: Callable[[Any], _Item], inputs: Iterable[Any], places: Ints
-) -> tuple[list[_Item], Ints, dict[int, str]]:
+def convert_each[Item](
+    convert: Callable[[Any], Item], inputs: Iterable[Any], places: Ints
+) -> tuple[list[Item], Ints, dict[int, str]]:
     """The results, their places, and the reason for each place that has none. `convert` raises ValueError."""
-    results: list[_Item] = []
+    results: list[Item] = []
     reasons: dict[int, str] = {}
     remaining = iter(inputs)
     while True:
@@ -117,7 +116,7 @@ def convert_each(
             break
         except msgspec.ValidationError as error:
             reason = str(error).replace("`$.", "`")
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError:
             reason = NOT_JSON
         except ValueError as error:
             reason = str(error)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,8 +11,6 @@ from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Arm, Experiment
 from stream_bandit.experiments.fields import Definition
-
-_Model = TypeVar("_Model", bound=Definition)
 
 # Switched during an incident, by someone who may never see the file.
 _KEPT_UNLESS_MENTIONED = ("excluded", "frozen")
@@ -39,7 +37,7 @@ def parse_arm(fields: object) -> Arm:
     return _parse(Arm, fields)
 
 
-def _parse(model: type[_Model], fields: object) -> _Model:
+def _parse[Model: Definition](model: type[Model], fields: object) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from stream_bandit.experiments.definition import Experiment
 
 
-def check_experiment(experiment: "Experiment") -> None:
+def check_experiment(experiment: Experiment) -> None:
     """Raises ValueError, naming the field."""
     _check_fields(experiment)
     _check_shares(experiment)
@@ -21,7 +21,7 @@ def check_experiment(experiment: "Experiment") -> None:
         _check_contextual(experiment)
 
 
-def _check_fields(experiment: "Experiment") -> None:
+def _check_fields(experiment: Experiment) -> None:
     if not experiment.arms and not experiment.auto_arms:
         raise ValueError("arms: list at least one arm, or use `arms: auto`")
     for name, times in Counter(arm.name for arm in experiment.arms).items():
@@ -38,7 +38,7 @@ def _check_fields(experiment: "Experiment") -> None:
         raise ValueError("outcomes: `reward: outcome` needs them, and other rewards take none")
 
 
-def _check_shares(experiment: "Experiment") -> None:
+def _check_shares(experiment: Experiment) -> None:
     if (
         experiment.holdout
         and not experiment.auto_arms
@@ -56,7 +56,7 @@ def _check_shares(experiment: "Experiment") -> None:
         raise ValueError(f"{fields}: the shares add up to {total:.6g}, which is more than 1")
 
 
-def _check_contextual(experiment: "Experiment") -> None:
+def _check_contextual(experiment: Experiment) -> None:
     kind = "an experiment with `features`, `model` or arm `attributes`"
     if experiment.segment_by:
         raise ValueError(f"segment_by: {kind} has no segments; declare a categorical feature instead")

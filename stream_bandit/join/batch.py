@@ -87,7 +87,7 @@ class Batch:
     # Each `place` is a row's index.
     contexts: Contexts = NO_CONTEXTS
 
-    def take(self, indexes: NDArray[np.intp] | slice) -> "Batch":
+    def take(self, indexes: NDArray[np.intp] | slice) -> Batch:
         """Keeps only the labels that these rows use."""
         rows = self.rows.take(indexes)
         used = np.bincount(rows.label) > 0
@@ -148,7 +148,7 @@ def decode(message: bytes | None) -> Batch | None:
     if (found := message[len(_MAGIC)]) > FORMAT:
         raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
-    *columns, span, roles, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES)
+    *columns, span, roles, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES, strict=True)
     contexts = Contexts(place, values.reshape(len(place), encoded.context_width))
     words = np.frombuffer(encoded.words, "<u8").reshape(-1, WORDS) if encoded.words else no_words(len(span))
     return Batch(encoded.header, encoded.labels, Rows._make([*columns, words]), span, roles, contexts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,9 +48,6 @@ class Change(NamedTuple):
     clicked: Shown | None
     credits: Credits | None
     contextual: Contextual | None
-
-
-_Columns = TypeVar("_Columns", bound=tuple[np.ndarray, ...])
 
 
 def change_of(
@@ -216,6 +213,6 @@ def _part(whole: Counts, labels: Labels) -> Iterator[tuple[str, Counts]]:
         yield labels.generations[owners[first_cell]], counts
 
 
-def _concatenate(parts: list[_Columns]) -> _Columns:
+def _concatenate[Columns: tuple[np.ndarray, ...]](parts: list[Columns]) -> Columns:
     columns = zip(*parts, strict=True)
     return type(parts[0])(*(np.concatenate(one) if one[0].ndim == 1 else stack(one) for one in columns))

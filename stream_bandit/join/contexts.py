@@ -25,7 +25,7 @@ class Contexts(NamedTuple):
     def width(self) -> int:
         return int(self.values.shape[1])
 
-    def renumbered(self, old_places: Ints, new_places: Ints) -> "Contexts":
+    def renumbered(self, old_places: Ints, new_places: Ints) -> Contexts:
         """Those at `old_places`, each now at the matching one of `new_places`, which are in order."""
         if not self.size:
             return self
@@ -34,7 +34,7 @@ class Contexts(NamedTuple):
         return Contexts(new_places[found], self.values.take(rows[found], 0))
 
     @staticmethod
-    def merged(parts: Sequence["Contexts"]) -> "Contexts":
+    def merged(parts: Sequence[Contexts]) -> Contexts:
         """The parts' own places need not be in order."""
         if not (parts := [part for part in parts if part.size]):
             return NO_CONTEXTS

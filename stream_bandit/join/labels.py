@@ -46,7 +46,7 @@ class Label(msgspec.Struct, array_like=True, omit_defaults=True):
         return msgspec.msgpack.encode(self)
 
     @staticmethod
-    def decode(blob: bytes) -> "Label":
+    def decode(blob: bytes) -> Label:
         return _decoder.decode(blob)
 
 

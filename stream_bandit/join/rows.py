@@ -39,12 +39,12 @@ class Rows(NamedTuple):
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 
-    def take(self, indexes: NDArray[np.intp] | slice) -> "Rows":
+    def take(self, indexes: NDArray[np.intp] | slice) -> Rows:
         if isinstance(indexes, slice):
             return Rows._make([column[indexes] for column in self])
         return Rows._make([column.take(indexes, 0) for column in self])
 
-    def where(self, wanted: Bools) -> "Rows":
+    def where(self, wanted: Bools) -> Rows:
         return self if wanted.all() else self.take(wanted.nonzero()[0])
 
 

@@ -5,7 +5,7 @@ import pkgutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
@@ -15,8 +15,6 @@ from stream_bandit.settings import Settings
 
 TIMEOUT_SECONDS = 5.0
 _REPEAT_SECONDS = 5.0
-
-_Client = TypeVar("_Client")
 
 
 class _FewerFailures(logging.Filter):
@@ -98,12 +96,12 @@ def describe_error(settings: Settings, error: KafkaError) -> BanditError:
     return Unavailable(f"{server} is unavailable: {error.str()}")
 
 
-def _build(
-    client: Callable[[dict[str, Any]], _Client],
+def _build[Client](
+    client: Callable[[dict[str, Any]], Client],
     settings: Settings,
     tuning: Mapping[str, Any],
     forced: Mapping[str, Any],
-) -> _Client:
+) -> Client:
     config = {"client.id": "stream-bandit", "logger": _log, **tuning, **settings.kafka, **forced}
     config["bootstrap.servers"] = settings.kafka_bootstrap
     if settings.oauth_provider:

@@ -46,7 +46,7 @@ class DeadLetter(msgspec.Struct, gc=False):
                 name: value.decode() for name, value in headers if name in (*_FIELDS, "truncated") and value
             }
             return msgspec.convert(fields | {"original": record.value(), "extras": extras}, cls, strict=False)
-        except (msgspec.ValidationError, UnicodeDecodeError):
+        except msgspec.ValidationError, UnicodeDecodeError:
             return None
 
     @property

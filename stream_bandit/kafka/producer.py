@@ -4,14 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.settings import Settings
-
-_Result = TypeVar("_Result")
 
 _log = logging.getLogger("stream_bandit.kafka")
 
@@ -62,7 +60,7 @@ class LastingProducer:
             with suppress(KafkaException):
                 self._client.poll(0)
 
-    def _surviving(self, call: Callable[[], _Result]) -> _Result | None:
+    def _surviving[Result](self, call: Callable[[], Result]) -> Result | None:
         try:
             return call()
         except KafkaException as exception:

@@ -74,7 +74,7 @@ def java_home() -> Path:
     question = ("-XshowSettings:properties", "-version")
     answer = _output("java", *question)
     if _number(r"java\.specification\.version = (\d+)", answer) < _OLDEST_JAVA:
-        answer = _output(conda_program("java", f"openjdk >={_OLDEST_JAVA},<22"), *question)
+        answer = _output(conda_program("java", "openjdk 25.*"), *question)
     if not (home := re.search(r"java\.home = (.+)", answer)):
         raise BanditError(f"Kafka needs Java {_OLDEST_JAVA} or later, which would not run: {answer.strip()}")
     return Path(home[1])

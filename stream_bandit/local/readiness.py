@@ -11,7 +11,7 @@ def answers(url: str) -> bool:
     try:
         connection.request("GET", parts.path)
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
+    except OSError, HTTPException:
         return False
     finally:
         connection.close()

@@ -44,7 +44,7 @@ def count_of(byte: bytes, block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte[0])) if byte and byte in block else 0
 
 
-def one_ahead(blocks: Iterator[pl.DataFrame]) -> Generator[pl.DataFrame, None, None]:
+def one_ahead(blocks: Iterator[pl.DataFrame]) -> Generator[pl.DataFrame]:
     """Makes the next block on another thread while the caller works on this one. Close it before the file."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, blocks, None)

@@ -1,7 +1,7 @@
 """Counts in the form that learning reads: weighed by age and exclusion, with cells taken apart."""
 
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.times import DAY
 
-_Label = TypeVar("_Label", bound=Hashable)
 _DELAY_BINS = {name: index for index, name in enumerate(DELAYS)}
 _KEYS_A_CELL = int(pack_keys(0, np.array(1), np.array(0)))
 _NEGLIGIBLE_WEIGHT = 1e-9
@@ -95,7 +94,7 @@ def delay_histogram(counts: Counts, arm_of_cell: Ints, arms: int) -> Floats:
     return table_of(arm_of_cell[cell], bins[column], sums, (arms, len(DELAYS) + 1))[:, :-1]
 
 
-def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
+def numbered[Label: Hashable](labels: Iterable[Label]) -> tuple[list[Label], Ints]:
     """The distinct labels, sorted so that the order of arrival leaves no trace, and each label's index."""
     labels = list(labels)
     distinct = sorted(set(labels))  # type: ignore[type-var]

@@ -48,7 +48,7 @@ class Layout:
     def _segment_numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.segments)}
 
-    def extended(self, added: Sequence[tuple[str, str]]) -> "Layout":
+    def extended(self, added: Sequence[tuple[str, str]]) -> Layout:
         segments = self._segment_numbers.copy()
         arms = {name: index for index, name in enumerate(self.arms)}
         segment = [segments.setdefault(name, len(segments)) for name, _ in added]

@@ -24,7 +24,7 @@ from stream_bandit.times import MINUTE
 _BIASES = [(0.9, 0.01, 0.1), (0.5, 0.06, 1.5), (0.25, 0.07, 5.0), (0.0, 0.1, 20.0), (0.0, 0.5, 0.5)]
 # The pooled rates hold the pairs' own clicks. If they are right, little of their variance separates the two.
 _UNSHARED = 0.1
-# Pairs tell most where arms are in doubt. Without this, a wrong order that they once suggested is seldom contested again.
+# Pairs tell most where arms are in doubt. Without this, a wrong order is seldom contested again.
 _WIDENING = 1.5
 # The variance of an arm's log rate when nothing is assumed, and that of the field's.
 _VAGUE, _FIELD_VARIANCE = 1.0, 10.0

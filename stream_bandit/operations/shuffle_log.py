@@ -89,14 +89,14 @@ class Located(NamedTuple):
             np.concatenate([batch.NO_ROLES, *(part.role for part in parts)]),
         )
 
-    def take(self, indexes: Ints) -> "Located":
+    def take(self, indexes: Ints) -> Located:
         contexts = self.contexts.renumbered(indexes, np.arange(len(indexes)))
         return Located(self.rows.take(indexes), contexts, self.partition[indexes], self.role[indexes])
 
-    def where(self, wanted: Bools) -> "Located":
+    def where(self, wanted: Bools) -> Located:
         return self.take(wanted.nonzero()[0])
 
-    def as_role(self, role: batch.Role) -> "Located":
+    def as_role(self, role: batch.Role) -> Located:
         return self._replace(role=np.full(self.rows.size, role, np.uint8))
 
 

@@ -152,7 +152,7 @@ def _replication_factor(settings: Settings, cluster: Cluster) -> int:
         default, of_offsets = (
             int(config[f"{of}.replication.factor"].value) for of in ("default", "offsets.topic")
         )
-    except (KafkaException, KeyError, TypeError):
+    except KafkaException, KeyError, TypeError:
         # Managed services hide their brokers' settings, and not every account may read them.
         return _REPLICAS if len(alive) >= _REPLICAS else _CLUSTERS_DEFAULT
     return max(default, min(max(of_offsets, len(alive)), _REPLICAS))

@@ -1,17 +1,13 @@
 """Decodes request bodies, whatever content type they claim: `curl -d` says that JSON is a form."""
 
-from typing import TypeVar
-
 import msgspec
 from starlette.exceptions import HTTPException
 
 from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.errors import InvalidInput
 
-_Shape = TypeVar("_Shape")
 
-
-def decode_body(decoder: msgspec.json.Decoder[_Shape], body: bytes | bytearray) -> _Shape:
+def decode_body[Shape](decoder: msgspec.json.Decoder[Shape], body: bytes | bytearray) -> Shape:
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:

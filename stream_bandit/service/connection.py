@@ -24,7 +24,7 @@ class Connection(asyncio.Protocol):
     httptools calls the `on_` methods from within `feed_data`. An HTTPException that they raise is the last answer.
     """
 
-    def __init__(self, listener: "Listener") -> None:
+    def __init__(self, listener: Listener) -> None:
         self._listener, self._front = listener, listener.front
         self._loop = asyncio.get_running_loop()
         # None once no more requests will be read.

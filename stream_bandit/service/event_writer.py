@@ -50,7 +50,7 @@ class EventWriter:
                 self._producer.produce(topic, event, on_delivery=on_delivery)
             async with asyncio.timeout(2 * TIMEOUT_SECONDS):
                 error = await outcome
-        except (BufferError, TimeoutError):
+        except BufferError, TimeoutError:
             raise Unavailable(f"Kafka at {self._settings.kafka_bootstrap} is not taking events") from None
         except KafkaException as exception:
             error = exception.args[0]

@@ -80,7 +80,7 @@ class Listener:
         for _ in range(most):
             try:
                 accepted, _address = listening.accept()
-            except (BlockingIOError, ConnectionError):
+            except BlockingIOError, ConnectionError:
                 return
             except OSError:
                 # No file is left.

@@ -28,7 +28,7 @@ def read_rates(path: Path) -> tuple[list[str], Floats]:
         for step, (number, row) in enumerate(steps):  # noqa: B007
             if len(row) != len(arms):
                 raise ValueError(f"has {len(row)} fields and the header has {len(arms)}; {_FORM}")
-            rates[step] = list(map(_rate, arms, row))
+            rates[step] = list(map(_rate, arms, row, strict=True))
     except ValueError as error:
         raise InvalidInput(f"{path}, line {number}: {error}") from None
     return arms, rates
@@ -44,7 +44,7 @@ def _read_lines(path: Path) -> list[tuple[int, list[str]]]:
         lines = [(reader.line_num, [field.strip() for field in row]) for row in reader]
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise InvalidInput(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
     filled = [index for index, (_, row) in enumerate(lines) if any(row)]
     if not filled:

@@ -97,7 +97,7 @@ class RequestLearner:
             return (
                 repeat(None)
                 if table is None
-                else map(dict, map(zip, lists, self._by_request(table, requests)))
+                else map(dict, map(zip, lists, self._by_request(table, requests), strict=True))
             )
 
         is_named = self._policy == "placement" and requests.placement is not None
@@ -123,7 +123,7 @@ class RequestLearner:
                 decision.eligible_digest = None
         said = requests_of(decisions)
         flags = (said.flags | said.has_value * HAS_VALUES).tolist()
-        labels = np.array(list(map(self._label_of, decisions, flags)), np.int32)
+        labels = np.array(list(map(self._label_of, decisions, flags, strict=True)), np.int32)
         times, zeros = self.now + np.arange(count) * world.step // count, np.zeros(count, np.uint32)
         keys, propensities = (
             rng.integers(2**64, size=count, dtype=np.uint64),

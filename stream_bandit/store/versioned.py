@@ -2,13 +2,11 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
 from stream_bandit.store.connection import Store
-
-_Value = TypeVar("_Value")
 
 _WRITE = """#!lua
 local values, versions, head, recent = unpack(KEYS)
@@ -67,16 +65,16 @@ class VersionedHash:
         return bool(self.store.run(_WRITE, [self.values, self.versions, self.head, self.recent], arguments))
 
 
-class Watcher(Generic[_Value]):
+class Watcher[Value]:
     """A decoded copy of a hash. `current` is replaced whole, so other threads may read it at any time.
 
     A value that cannot be decoded fails the refresh. If `lenient`, its field keeps its last value instead, and is
     listed in `unreadable`."""
 
     def __init__(
-        self, source: VersionedHash, decode: Callable[[bytes], _Value], lenient: bool = False
+        self, source: VersionedHash, decode: Callable[[bytes], Value], lenient: bool = False
     ) -> None:
-        self.current: dict[str, _Value] = {}
+        self.current: dict[str, Value] = {}
         self.unreadable: dict[str, Exception] = {}
         self._lenient = lenient
         self._source = source

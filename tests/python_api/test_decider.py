@@ -124,7 +124,7 @@ with Decider() as decider, Publisher() as publisher:
 
 
 def test_forked_children_share_no_ids_draws_or_connections(deployment, decider):
-    # From 3.12 on, Python warns of any fork by a process that has threads.
+    # Python warns of any fork by a process that has threads.
     command = [sys.executable, "-W", "ignore:This process:DeprecationWarning", "-c", FORKING]
     done = subprocess.run(command, env=deployment.env, capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")

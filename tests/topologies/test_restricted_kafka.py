@@ -29,7 +29,7 @@ def restrictions(tmp_path_factory):
 def brokers(restrictions):
     directory = restrictions.parent
     if not (javac := java_home() / "bin" / "javac").exists():
-        javac = conda_program("javac", "openjdk >=17,<22")
+        javac = conda_program("javac", "openjdk 25.*")
     source = Path(__file__).with_name("Restrictions.java")
     subprocess.run(
         [javac, "--release=17", "-proc:none", "-cp", kafka_jars() / "*", "-d", directory, source], check=True

@@ -17,7 +17,7 @@ app = typer.Typer()
 @app.command()
 @with_settings
 def apply(
-    settings: "Settings",
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="YAML file with a list of `experiments`.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference; change nothing.")] = False,
     reset: Annotated[

@@ -17,7 +17,7 @@ app = typer.Typer()
 @app.command()
 @with_settings
 def exclude(
-    settings: "Settings",
+    settings: Settings,
     experiment: Annotated[str, typer.Argument(help="The experiment's name.")],
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or a date.")] = None,
     end: Annotated[
@@ -35,7 +35,7 @@ def exclude(
     listing = start is None and end is None and not undo
     asked = used = None if listing else _period(start, end)
 
-    def change(definition: "Experiment") -> "Experiment":
+    def change(definition: Experiment) -> Experiment:
         nonlocal used
         if asked is None:
             return definition

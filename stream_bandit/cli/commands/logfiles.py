@@ -45,7 +45,7 @@ def _log(
     encoding: str | None,
     propensity: str | None,
     **flags: str | None,
-) -> "Log":
+) -> Log:
     from stream_bandit.logfiles.log import Log
     from stream_bandit.logfiles.split import parse_split
 
@@ -59,7 +59,7 @@ def _log(
 @app.command()
 @built_from_flags("log", _log, _LOG_FLAGS + _EVALUATE_FLAGS)
 def evaluate(
-    log: "Log",
+    log: Log,
     policy: Annotated[
         str, typer.Option(help="thompson, textbook, ucb, epsilon-greedy, uniform, or arm:NAME for one arm.")
     ] = "thompson",
@@ -95,8 +95,8 @@ def evaluate(
 @with_settings
 @built_from_flags("log", _log, _LOG_FLAGS + _REPLAY_FLAGS)
 def replay(
-    settings: "Settings",
-    log: "Log",
+    settings: Settings,
+    log: Log,
     experiment: Annotated[str | None, typer.Option(help="The experiment to send the log to.")] = None,
     skip_unconfirmed: Annotated[
         bool, typer.Option("--skip-unconfirmed", help="Go on past rows that a stopped run may have sent.")

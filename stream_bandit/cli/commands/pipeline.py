@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 @with_settings
 def init(
-    settings: "Settings",
+    settings: Settings,
     start: Annotated[
         str | None,
         typer.Option(
@@ -50,7 +50,7 @@ def init(
 @app.command()
 @with_settings
 def preview(
-    settings: "Settings",
+    settings: Settings,
     newest: Annotated[
         int, typer.Option(min=1, max=100_000, help="How many messages to read from each topic.")
     ] = 1000,
@@ -67,7 +67,7 @@ def preview(
 @app.command()
 @with_settings
 def consume(
-    settings: "Settings",
+    settings: Settings,
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve /metrics, /healthz and /readyz on this port.")
     ] = None,
@@ -94,7 +94,7 @@ def consume(
 
 @app.command()
 @with_settings
-def status(settings: "Settings", as_json: AsJson = False) -> None:
+def status(settings: Settings, as_json: AsJson = False) -> None:
     """Show lag, consumers, tallies and problems."""
     from stream_bandit.cli import pipeline_output
     from stream_bandit.operations.status import StatusReader

@@ -17,7 +17,7 @@ app.add_typer(dead_letters, name="dead-letters")
 
 @dead_letters.command("list")
 @with_settings
-def list_dead_letters(settings: "Settings", as_json: AsJson = False) -> None:
+def list_dead_letters(settings: Settings, as_json: AsJson = False) -> None:
     """Show dead letters, grouped by reason."""
     from stream_bandit.cli import pipeline_output
     from stream_bandit.operations.dead_letters import group_dead_letters
@@ -27,7 +27,7 @@ def list_dead_letters(settings: "Settings", as_json: AsJson = False) -> None:
 
 @dead_letters.command()
 @with_settings
-def retry(settings: "Settings", as_json: AsJson = False) -> None:
+def retry(settings: Settings, as_json: AsJson = False) -> None:
     """Count the dead letters that can now be read, with their clicks. Safe to repeat."""
     from stream_bandit.cli import pipeline_output
     from stream_bandit.operations.retry import retry_dead_letters
@@ -38,7 +38,7 @@ def retry(settings: "Settings", as_json: AsJson = False) -> None:
 @app.command()
 @with_settings
 def rebuild(
-    settings: "Settings",
+    settings: Settings,
     start: Annotated[
         str | None,
         typer.Option(metavar="earliest|latest|TIME", help="Count the source topics afresh from here."),
@@ -53,7 +53,7 @@ def rebuild(
 @app.command()
 @with_settings
 def resume(
-    settings: "Settings",
+    settings: Settings,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is lost.")] = False,
     old_messages: Annotated[
         Literal["skip", "count"] | None,
@@ -71,7 +71,7 @@ def resume(
 @app.command()
 @with_settings
 def export(
-    settings: "Settings", file: Annotated[Path, typer.Argument(help="The file to write, or replace.")]
+    settings: Settings, file: Annotated[Path, typer.Argument(help="The file to write, or replace.")]
 ) -> None:
     """Write all experiments and their counts to a JSON file."""
     from stream_bandit.analysis.terminal import counted
@@ -83,7 +83,7 @@ def export(
 @app.command("import")
 @with_settings
 def import_(
-    settings: "Settings", file: Annotated[Path, typer.Argument(help="A file that `export` wrote.")]
+    settings: Settings, file: Annotated[Path, typer.Argument(help="A file that `export` wrote.")]
 ) -> None:
     """Add an export's experiments and counts to this namespace."""
     from stream_bandit.analysis.terminal import counted

@@ -24,7 +24,7 @@ class Period(StrEnum):
 @app.command()
 @with_settings
 def report(
-    settings: "Settings",
+    settings: Settings,
     experiment: Annotated[str | None, typer.Argument(help="The experiment's name.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every experiment, archived ones too.")] = False,
     since: Annotated[
@@ -61,7 +61,7 @@ def report(
 
 
 def _print_reports(
-    store: "Store", chosen: "list[StoredExperiment]", as_list: bool, as_json: bool, as_csv: bool
+    store: Store, chosen: list[StoredExperiment], as_list: bool, as_json: bool, as_csv: bool
 ) -> None:
     import msgspec
 
@@ -82,8 +82,8 @@ def _print_reports(
 
 
 def _print_totals(
-    store: "Store",
-    chosen: "list[StoredExperiment]",
+    store: Store,
+    chosen: list[StoredExperiment],
     since: datetime | None,
     by_day: bool,
     time_zone: str | None,

@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 @with_settings
 def serve(
-    settings: "Settings",
+    settings: Settings,
     host: Annotated[str, typer.Option(help="Any address but loopback needs API keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes; each uses one core.")] = 1,

@@ -73,7 +73,7 @@ def simulate(
         chart.draw(f"{scenario}, {runs} runs", by_policy)
 
 
-def _print_table(summaries: dict[str, "Summary"], runs: int) -> None:
+def _print_table(summaries: dict[str, Summary], runs: int) -> None:
     from stream_bandit.analysis.terminal import counted, table
 
     textbook = summaries["textbook"].regret if "textbook" in summaries else 0

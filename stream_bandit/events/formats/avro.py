@@ -44,7 +44,7 @@ class AvroParser:
             self._block_head = _block_head(self._polars_schema)
 
     @classmethod
-    def from_file(cls, path: Path) -> "AvroParser":
+    def from_file(cls, path: Path) -> AvroParser:
         return cls(Schema("AVRO", path.read_text("utf-8-sig"), {}))
 
     def __call__(self, messages: list[bytes], places: Ints) -> list[Parsed]:
@@ -73,7 +73,7 @@ class AvroParser:
             fastavro.schemaless_writer(sizes, "long", size)
         try:
             block = pl.read_avro(io.BytesIO(b"".join([head, sizes.getvalue(), body, head[-16:]])))
-        except (Exception, pl.exceptions.PanicException):
+        except Exception, pl.exceptions.PanicException:
             return None
         return (
             block["message"]

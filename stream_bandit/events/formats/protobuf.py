@@ -7,9 +7,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from stream_bandit.arrays import Ints
 from stream_bandit.events.formats.base import Parse, Parsed, Schema, UnusableSchema, by_prefix, unreadable
@@ -47,7 +49,7 @@ def registry_parser(schema: Schema) -> Parse:
             name: FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
             for name, text in texts.items()
         }
-    except (binascii.Error, DecodeError, ValueError):
+    except binascii.Error, DecodeError, ValueError:
         files = _compile_texts(texts)
     pool = _pool_of(files)
 
@@ -80,6 +82,13 @@ def file_parser(path: Path, type_name: str | None) -> Parse:
 
 
 def _parse(descriptor: Any, messages: list[bytes], places: Ints) -> Parsed:
+    # As the items of one message, they take one call and one allocation.
+    pieces = [b""] * (2 * len(messages))
+    pieces[::2], pieces[1::2] = map(_item_head, map(len, messages)), messages
+    with suppress(DecodeError):
+        return Parsed(
+            _Messages(_list_class(descriptor).FromString(b"".join(pieces)).items[:], descriptor), places, {}
+        )
     read = message_factory.GetMessageClass(descriptor).FromString
 
     def read_one(message: bytes) -> Any:
@@ -88,52 +97,81 @@ def _parse(descriptor: Any, messages: list[bytes], places: Ints) -> Parsed:
         except DecodeError:
             raise ValueError("does not fit its Protobuf schema") from None
 
-    with suppress(DecodeError):
-        return Parsed(_Messages(list(map(read, messages)), descriptor), places, {})
     objects, places, reasons = convert_each(read_one, messages, places)
     return Parsed(_Messages(objects, descriptor), places, reasons)
 
 
-class _Messages(Values):
-    """Of one type, with None for those that are not set."""
+@lru_cache(maxsize=4096)
+def _item_head(size: int) -> bytes:
+    """The tag of field 1, and a length."""
+    return BytesValue(value=bytes(size)).SerializeToString()[: -size or None] or b"\n\0"
 
-    def __init__(self, messages: list[Any], descriptor: Any, are_all_set: bool = True) -> None:
+
+@cache
+def _list_class(descriptor: Any) -> Any:
+    """A type whose one field, `items`, is a list of this type."""
+    package = f"list_of.{descriptor.full_name}"
+    file = FileDescriptorProto(name=package, package=package, dependency=[descriptor.file.name])
+    file.message_type.add(name="List").field.add(
+        name="items",
+        number=1,
+        label="LABEL_REPEATED",
+        type="TYPE_MESSAGE",
+        type_name=f".{descriptor.full_name}",
+    )
+    descriptor.file.pool.Add(file)
+    return message_factory.GetMessageClass(descriptor.file.pool.FindMessageTypeByName(f"{package}.List"))
+
+
+class _Messages(Values):
+    """Of one type. `holders` has the messages above these, each with the field that leads down from them."""
+
+    def __init__(
+        self, messages: list[Any], descriptor: Any, holders: Sequence[tuple[list[Any], str]] = ()
+    ) -> None:
         super().__init__(messages)
-        self._descriptor, self._are_all_set = descriptor, are_all_set
+        self._descriptor, self._holders = descriptor, holders
 
     @property
     def items(self) -> list[Any]:
-        return [None if one is None else _as_plain(one) for one in self._items]
+        return _where_set(list(map(_as_plain, self._items)), self._holders)
 
     def take(self, indexes: Ints) -> Values:
-        return _Messages(pick(self._items, indexes), self._descriptor, self._are_all_set)
+        holders = [(pick(messages, indexes), name) for messages, name in self._holders]
+        return _Messages(pick(self._items, indexes), self._descriptor, holders)
 
     def _child(self, step: str) -> Values | None:
         if (field := self._descriptor.fields_by_name.get(step)) is None:
             return None
-        messages = self._items
-        if self._are_all_set and (not field.has_presence or all([one.HasField(step) for one in messages])):  # noqa: C419
-            found, are_all_set = list(map(attrgetter(step), messages)), True
-        else:
-            found, are_all_set = [getattr(one, step) if _has(one, field) else None for one in messages], False
+        found = list(map(attrgetter(step), self._items))
+        holders = [*self._holders, (self._items, step)] if field.has_presence else self._holders
         if field.message_type and not field.is_repeated and field.message_type.full_name not in _AS_ONE_VALUE:
-            return _Messages(found, field.message_type, are_all_set)
-        if field.enum_type and not field.is_repeated:
-            return Values(list(map(_enum_names(field).get, found, found)))
+            return _Messages(found, field.message_type, holders)
         if field.message_type or field.is_repeated:
-            convert = _converter(field)
-            return Values([None if one is None else convert(one) for one in found])
-        return Values(found)
+            return Values(_where_set(list(map(_converter(field), found)), holders))
+        # Asking whether a field is set costs as much as reading it, and only a default can be one that is not.
+        if holders and (field.has_default_value or field.enum_type or not all(found)):
+            found = _where_set(found, holders)
+        return Values(
+            list(map(_enum_names(field).get, found, found, strict=True)) if field.enum_type else found
+        )
 
 
-def _has(message: Any, field: Any) -> bool:
-    return message is not None and (not field.has_presence or message.HasField(field.name))
+def _where_set(values: list[Any], holders: Sequence[tuple[list[Any], str]]) -> list[Any]:
+    """None in place of each value that is a default, since a field on the way to it is not set."""
+    for messages, name in holders:
+        values = [
+            value if holder.HasField(name) else None for value, holder in zip(values, messages, strict=True)
+        ]
+    return values
 
 
 def _as_plain(message: Any) -> Any:
     if convert := _AS_ONE_VALUE.get(message.DESCRIPTOR.full_name):
         return convert(message)
-    fields = (field for field in message.DESCRIPTOR.fields if _has(message, field))
+    fields = (
+        field for field in message.DESCRIPTOR.fields if not field.has_presence or message.HasField(field.name)
+    )
     return {field.name: _converter(field)(getattr(message, field.name)) for field in fields}
 
 

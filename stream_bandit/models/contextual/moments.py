@@ -47,7 +47,7 @@ class Moments(NamedTuple):
     squares: Floats
 
     @classmethod
-    def stacked(cls, parts: Sequence["Moments"]) -> Self:
+    def stacked(cls, parts: Sequence[Moments]) -> Self:
         return cls._make(map(np.stack, zip(*parts, strict=True)))
 
     @property
@@ -58,16 +58,16 @@ class Moments(NamedTuple):
     def rewards(self) -> Floats:
         return self.cross[..., INTERCEPT]
 
-    def take(self, wanted: Ints | slice | int) -> "Moments":
+    def take(self, wanted: Ints | slice | int) -> Moments:
         return Moments._make(column[wanted] for column in self)
 
-    def plus(self, other: "Moments") -> "Moments":
-        return Moments._make(map(np.add, self, other))
+    def plus(self, other: Moments) -> Moments:
+        return Moments._make(map(np.add, self, other, strict=True))
 
-    def total(self) -> "Moments":
+    def total(self) -> Moments:
         return Moments._make(column.sum(0) for column in self)
 
-    def weighed(self, weights: Floats) -> "Moments":
+    def weighed(self, weights: Floats) -> Moments:
         return Moments(
             self.gram * weights[..., None, None], self.cross * weights[..., None], self.squares * weights
         )
