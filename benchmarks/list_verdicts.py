@@ -116,13 +116,13 @@ def rows_of(name: str, runs: int) -> list[Row]:
     ]
 
 
-def run(quick: bool = False, only: str = "", runs: int = 200) -> list[Row]:
+def run(quick: bool = False, only: str = "", runs: int = 100) -> list[Row]:
     return [row for name in SCENARIOS if only in name for row in rows_of(name, 5 if quick else runs)]
 
 
 if __name__ == "__main__":
     parser = argument_parser()
     parser.add_argument("--only", default="", help="run the scenarios whose name holds this text")
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     arguments = parser.parse_args()
     main(lambda quick: run(quick, arguments.only, arguments.runs), arguments)

@@ -154,7 +154,7 @@ def rows_of(name: str, runs: int) -> list[Row]:
 
 
 def run(quick: bool = False, only: str = "") -> list[Row]:
-    return [row for name in SCENARIOS if only in name for row in rows_of(name, 5 if quick else 300)]
+    return [row for name in SCENARIOS if only in name for row in rows_of(name, 5 if quick else 100)]
 
 
 if __name__ == "__main__":

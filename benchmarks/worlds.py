@@ -69,15 +69,6 @@ def everything(rng):
     return _world(rates, 8000, 30 * MINUTE, median_delay=20 * MINUTE, delay_sigma=1.3, window=4 * HOUR)
 
 
-FURTHER: dict[str, Scenario] = {
-    each.__name__: each
-    for each in (rare, common, quiet, busy, pair, reshuffle, comeback, fatigue, everything)
-}
-
-
-# The worlds below were first run after the defaults had been fixed. Tune on others, or they stop being evidence.
-
-
 def trio(rng):
     """3 arms near 8% that differ by about 8%."""
     return _world(draw_rates(rng, 3, 0.08, 0.08), 3000)
@@ -114,8 +105,69 @@ def flood(rng):
     return _world(draw_rates(rng, 20, 0.003, 0.2), 500_000, HOUR)
 
 
+_FURTHER = (
+    rare,
+    common,
+    quiet,
+    busy,
+    pair,
+    reshuffle,
+    comeback,
+    fatigue,
+    everything,
+    trio,
+    long_tail,
+    month,
+    collapse,
+    waves,
+    flood,
+)
+FURTHER: dict[str, Scenario] = {each.__name__: each for each in _FURTHER}
+
+
+# The worlds below were first run after the defaults had been fixed. Tune on others, or they stop being evidence.
+
+
+def near_tie(rng):
+    """12 arms near 3%, whose best two differ by 2%."""
+    rates = np.sort(draw_rates(rng, 12, 0.03, 0.2))
+    rates[-2] = 0.98 * rates[-1]
+    return _world(rng.permutation(rates), 6000)
+
+
+def catalogue(rng):
+    """60 arms near 2%."""
+    return _world(draw_rates(rng, 60, 0.02, 0.4), 8000, 30 * MINUTE)
+
+
+def sale(rng):
+    """6 arms near 1.5%. For a day, a sale nearly doubles all their rates."""
+    hours = np.arange(_STEPS)[:, None] - rng.integers(10, 60)
+    return _world(draw_rates(rng, 6, 0.015) * np.where((hours >= 0) & (hours < 24), 1.8, 1), 8000, HOUR)
+
+
+def crossing(rng):
+    """5 arms near 2%, each of which rises or falls steadily by about a third."""
+    trends = np.exp(np.linspace(0, 1, _STEPS)[:, None] * rng.normal(0, 0.35, 5))
+    return _world(draw_rates(rng, 5, 0.02, 0.2) * trends, 10_000, HOUR)
+
+
+def latecomers(rng):
+    """4 arms near 1%, joined halfway by 4 more, with clicks that take half an hour."""
+    rates = np.tile(draw_rates(rng, 8, 0.01), (_STEPS, 1))
+    rates[: _STEPS // 2, 4:] = np.nan
+    return _world(rates, 7000, median_delay=30 * MINUTE, window=4 * HOUR)
+
+
+def torrent(rng):
+    """8 arms near 0.8% that drift a little, with a daily swing and 29 million impressions in two days."""
+    swing = 1 + 0.3 * np.sin(2 * np.pi * (np.arange(_STEPS)[:, None] / 48 + rng.random()))
+    rates = draw_rates(rng, 8, 0.008, 0.2) * swing * np.exp(rng.normal(0, 0.01, (_STEPS, 8)).cumsum(0))
+    return _world(rates, 300_000, 30 * MINUTE)
+
+
 HELD_OUT: dict[str, Scenario] = {
-    each.__name__: each for each in (trio, long_tail, month, collapse, waves, flood)
+    each.__name__: each for each in (near_tie, catalogue, sale, crossing, latecomers, torrent)
 }
 
 

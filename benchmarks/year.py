@@ -145,6 +145,7 @@ class Year:
         sums = {
             name: one * shown[ad, placement] for name, one in columns.of_impressions(times, unknown).items()
         }
+        sums[columns.ELIGIBLE] = ELIGIBLE * sums[columns.IMPRESSIONS]
         sums |= {name: one * clicked[ad, placement] for name, one in one_click.items()}
         return Counts.of(cells, cell, times, sums)
 

@@ -28,6 +28,8 @@ from stream_bandit.times import DAY, HOUR
 _BORROWED_SIZES = 50
 # The default floor is the share of this period's traffic that would have brought each arm so many events.
 _FLOOR_PERIOD, _FLOOR_EVENTS = 30 * DAY, 5
+# No arm is owed more than so many even shares.
+_MOST_OWED = 8
 
 
 class Learned(NamedTuple):
@@ -214,11 +216,18 @@ class _Study:
         was_shown = self.exposure_table > 0
         begun = np.logical_or.accumulate(was_shown, 1)
         running = begun & np.logical_or.accumulate(was_shown[:, ::-1], 1)[:, ::-1]
-        # In a crowd, an even share is too little to show which arm is best, so each is owed up to eight times that.
-        sharers = np.maximum(running.sum(0).clip(1, 12), running.sum(0) / 8)
-        fair = begun @ (self.exposure_table.sum(0) / sharers)
+        # In a crowd, an even share is too little to show which arm is best, so each is owed one more for every
+        # ten arms beyond twenty.
+        arms = running.sum(0).clip(1)
+        multiple = (np.minimum(arms, self._list_size()) / 10 - 1).clip(1, _MOST_OWED)
+        fair = begun @ (self.exposure_table.sum(0) * multiple / arms)
         prior = self.rate.exposure_of(*np.array(self.prior)) * portions + 1e-9
         self.factors.trailing = ((fair[arm] * portions + prior) / (own + prior)).astype("<f4").tobytes()
+
+    def _list_size(self) -> float:
+        """How many arms compete in a request, on average. Endless if no impression says."""
+        eligible, shown = self.counts.total(columns.ELIGIBLE), self.counts.total(columns.IMPRESSIONS)
+        return float(eligible.sum() / shown[eligible > 0].sum()) if (eligible > 0).any() else np.inf
 
     def _allow_for(self, place: Ints, places: int, standard: int | None) -> Levels:
         """`place` is by cell. Levels are relative to the `standard` place's, or else to their mean."""

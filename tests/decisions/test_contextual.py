@@ -58,7 +58,8 @@ def test_a_decision_carries_only_declared_features_and_a_wrong_type_is_named(cho
         "device": 2,
     }
     assert decide(NOW)[0].context is None
-    for context in [{"age": "31"}, {"age": float("nan")}, {"device": ["tv"]}]:
+    assert decide(NOW, None, {"age": "31"})[0].context == {"age": 31}
+    for context in [{"age": "old"}, {"age": float("nan")}, {"device": ["tv"]}]:
         with pytest.raises(InvalidInput, match=rf"^context\.{next(iter(context))}: "):
             decide(NOW, None, context)
 
