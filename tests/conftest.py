@@ -1,6 +1,7 @@
 from contextlib import nullcontext
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support.deployment import Deployment
@@ -34,3 +35,12 @@ def deployment(servers, tmp_path):
         yield fresh
         # pytest shows this only if the test failed.
         print(fresh.logs())
+
+
+@pytest.fixture
+def service(deployment):
+    """A client of a new service, beside a consumer."""
+    deployment.init()
+    deployment.start("consume")
+    with httpx.Client(base_url=deployment.serve()) as client:
+        yield client

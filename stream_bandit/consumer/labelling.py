@@ -12,13 +12,13 @@ from stream_bandit.arrays import Floats, Ints
 from stream_bandit.consumer.admission import EXEMPT, Admission
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo, RowMemo
+from stream_bandit.consumer.used_fields import UsedFields
 from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
 from stream_bandit.events.columns import Impressions
 from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
 from stream_bandit.join.labels import Kind, Label, cell_of
-from stream_bandit.rewards import REWARDS
 from stream_bandit.settings import Settings
 from stream_bandit.store.crowding import Quota
 from stream_bandit.times import HOUR
@@ -52,11 +52,11 @@ class Labeller:
     def __init__(self, settings: Settings, experiments: Definitions) -> None:
         self.longest_window = DEFAULT_WINDOW
         self.admission = Admission()
+        self.uses = UsedFields({})
         self._settings = settings
         self._resets: dict[str, int] = {}
         self._experiments = experiments
         self._listed_outcomes: set[str] = set()
-        self._spared_click_fields: set[str] = set()
         self._arrival = self._renewed_at = 0
         self._impressions = RowMemo(self._find_impression, 8)
         self._overflows = RowMemo(self._find_overflow, 2)
@@ -81,7 +81,7 @@ class Labeller:
                 name: one.reset_at for name, one in self._experiments.current.items() if one.reset_at
             }
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
-            self._spared_click_fields = _spared_click_fields(live)
+            self.uses = UsedFields(self._experiments.current)
             self._clear_memos()
 
     def of_impressions(self, events: Impressions, requests: Requests, arrivals: Ints, times: Ints) -> Ints:
@@ -107,13 +107,6 @@ class Labeller:
 
     def of_clicks(self, outcomes: list[str | int | None]) -> Ints:
         return np.fromiter(map(self._clicks.__getitem__, outcomes), np.int64, len(outcomes))
-
-    def uses(self, kind: str, field: str, name: str | None) -> bool:
-        """Whether a wrong value in this optional field must make its event a dead letter. Otherwise it is left out."""
-        if kind == "clicks":
-            return field not in self._spared_click_fields
-        stored = self._experiments.current.get(name or "")
-        return stored is None or field not in _spared_impression_fields(stored.definition)
 
     def why_dead(self, name: str) -> str:
         """For an impression of this experiment whose label is DEAD_LETTER."""
@@ -300,29 +293,6 @@ class _Groups[Owner]:
         order, cuts = number.argsort(kind="stable"), np.bincount(number).cumsum().tolist()
         ranges = zip(self._numbers, cuts, cuts[1:], strict=False)
         return [(owner, order[first:stop]) for owner, first, stop in ranges if first < stop]
-
-
-def _spared_impression_fields(experiment: Experiment) -> set[str]:
-    """Learning is right without a placement or a prediction, if slower."""
-    is_used = {
-        "context": experiment.segment_by or experiment.features,
-        "holdout": experiment.holdout,
-        "value": experiment.values,
-        "repeat": experiment.sticky,
-    }
-    return {"placement", "prediction", *(field for field, used in is_used.items() if not used)}
-
-
-def _spared_click_fields(experiments: list[Experiment]) -> set[str]:
-    """A click names no experiment, so these are the fields that any has no use for. To the others it is a misfit."""
-    repeats = [REWARDS[one.reward].repeats for one in experiments]
-    is_spared = {
-        "value": "duplicate" in repeats or any(one.outcomes for one in experiments),
-        "outcome": not all(one.outcomes for one in experiments),
-        # Without it, two purchases would pass for one, and nothing would show that.
-        "event_id": "add" not in repeats,
-    }
-    return {field for field, spared in is_spared.items() if spared}
 
 
 def _segment_values(contexts: list[dict[str, Any]], field: str) -> list[Any]:

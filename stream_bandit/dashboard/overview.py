@@ -87,11 +87,19 @@ def read_overview(store: Store, search: str, page: int) -> OverviewPage:
     for stored, counts in zip(shown, read_counts(store, shown), strict=True):
         posterior = read_posterior(store, stored.generation) or Posterior.empty()
         summaries.append(
-            summary_of(stored, counts, posterior, now, stored.generation in crowded, bool(problems))
+            summary_of(
+                stored, counts, posterior, now, stored.generation in crowded, _concern(problems, stored)
+            )
         )
     return OverviewPage(
         summaries, page, pages, len(everything), now - (read_progress(store) or now), problems
     )
+
+
+def _concern(problems: list[str], stored: StoredExperiment) -> bool:
+    """A problem that begins by naming an experiment is only that one's."""
+    own = f"experiment {stored.definition.name!r}"
+    return any(problem.startswith(own) or not problem.startswith("experiment ") for problem in problems)
 
 
 def summary_of(

@@ -1,6 +1,7 @@
 """A table of posterior draws, in the arrays that the kernel reads. A random row is one Thompson sample."""
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,14 +51,15 @@ class Table:
         if not (self._categories or len(self.scaling)):
             return b""
         numeric = len(self.scaling)
-        numbers = features[:numeric]
-        if None in features:
-            numbers = tuple(math.nan if number is None else number for number in numbers)
         terms = [
             -1 if category is None else known.get(category_code(category), -1)
             for known, category in zip(self._categories, features[numeric:])  # noqa: B905
         ]
-        return doubles(numeric + len(terms)).pack(*numbers, *terms)
+        numbers, pack = features[:numeric], doubles(numeric + len(terms)).pack
+        try:
+            return pack(*numbers, *terms)
+        except struct.error:
+            return pack(*[math.nan if number is None else number for number in numbers], *terms)
 
 
 def _places_of_terms(scaling: Scaling) -> tuple[Floats, list[dict[int, int]]]:

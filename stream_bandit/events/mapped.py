@@ -105,7 +105,10 @@ class Mapper:
                     f"wrong setting: {self.setting}.fields.{name}: the fields are {', '.join(names)}"
                 )
         self._given = {name: _as_list(sources) for name, sources in mapping.fields.items()}
-        self._sources = {name: [name] for name in names} | self._given
+        self._sources: dict[str, list[str | Fixed]] = {name: [name] for name in names}
+        if any(name.startswith(CONTEXT) for name in self._given):
+            self._sources["context"] = [Fixed(value=None)]
+        self._sources |= self._given
         # A whole number in a header, or in quotes, is text.
         self._where = {
             path: [*(values := _as_list(wanted)), *(str(one) for one in values if type(one) is int)]

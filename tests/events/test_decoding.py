@@ -95,7 +95,7 @@ def test_one_topic_with_both_kinds_and_others():
     ad = {"campaign": "e", "creative": 5, "unused": [1]}
     messages = [
         {"type": "click", "req": "r:1", "slot": 2, "at": 1_800_000_000},
-        {"type": "view", "req": "r:1", "slot": "2", "ad": ad, "ua": {"kind": "phone"}},
+        {"type": "view", "req": "r:1", "slot": "2", "ad": ad, "ua": {"kind": "phone"}, "context": "theirs"},
         {"type": "bid", "ad": "not an object here"},
         {"type": ["odd"]},
         {"type": "imp", "req": "r", "ad": ad},

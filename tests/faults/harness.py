@@ -1,7 +1,6 @@
 """Load, and consumers that can be made to fail, for the fault suite."""
 
 import sys
-import threading
 from contextlib import contextmanager
 
 from confluent_kafka import TopicPartition
@@ -11,7 +10,7 @@ from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.local.process import Process
 from tests.support import traffic
 from tests.support.deployment import Deployment
-from tests.support.waiting import wait_until
+from tests.support.waiting import Background, wait_until
 
 QUICK_GROUPS = {
     "session.timeout.ms": 1500,
@@ -20,43 +19,27 @@ QUICK_GROUPS = {
 }
 
 
-class Load:
+class Load(Background):
     """Sends untidy events from a thread, for as long as its `with` block lasts. `events` are those sent."""
 
     def __init__(self, deployment, seed, per_slice=500):
         self.events = []
         self._deployment, self._seed, self._per_slice = deployment, seed, per_slice
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run)
-        self._failure = None
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.join()
-        if self._failure:
-            raise self._failure
 
     def wait_for_counting(self):
         """Until some of what is sent from now on has been counted."""
         sent = len(self.events)
         wait_until(lambda: sum(self._deployment.status()["events"].values()) > sent, 60, 0.2)
 
-    def _run(self):
+    def run(self):
         held_back = []
-        try:
-            while not self._stopping.wait(0.1):
-                fresh = traffic.untidy_events(self._per_slice, f"{self._seed}.{len(self.events)}")
-                # Some events come seconds after the others of their id, on the far side of a fault.
-                held_back.append(fresh[::5])
-                del fresh[::5]
-                self._send(fresh + (held_back.pop(0) if len(held_back) > 30 else []))
-            self._send([event for events in held_back for event in events])
-        except BaseException as failure:
-            self._failure = failure
+        while not self.stopping.wait(0.1):
+            fresh = traffic.untidy_events(self._per_slice, f"{self._seed}.{len(self.events)}")
+            # Some events come seconds after the others of their id, on the far side of a fault.
+            held_back.append(fresh[::5])
+            del fresh[::5]
+            self._send(fresh + (held_back.pop(0) if len(held_back) > 30 else []))
+        self._send([event for events in held_back for event in events])
 
     def _send(self, events):
         traffic.send(self._deployment, events)

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 
-import httpx
 import numpy as np
 import pytest
 
@@ -14,14 +13,6 @@ from stream_bandit import Decider, Publisher
 from tests.analysis.commands import in_process
 from tests.service.calls import create, decide, path_of
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def service(deployment):
-    deployment.init()
-    deployment.start("consume")
-    with httpx.Client(base_url=deployment.serve()) as client:
-        yield client
 
 
 def forward(deployment, decisions, clicked, **click):

@@ -5,7 +5,6 @@ import shlex
 import time
 from dataclasses import replace
 
-import httpx
 import numpy as np
 import pytest
 import yaml
@@ -16,14 +15,6 @@ from stream_bandit.simulation.scenarios import world_of
 from stream_bandit.times import DAY, SECOND
 from tests.support.documents import code_blocks
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def service(deployment):
-    deployment.init()
-    deployment.start("consume")
-    with httpx.Client(base_url=deployment.serve()) as client:
-        yield client
 
 
 def arms_of(service, name):

@@ -1,6 +1,8 @@
-"""Waiting for what another process does."""
+"""Waiting for what another process or thread does."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 
 def wait_until(condition, timeout=30, interval=0.05):
@@ -13,3 +15,17 @@ def wait_until(condition, timeout=30, interval=0.05):
             raise AssertionError(f"the condition at {where} was still {value!r} after {timeout} s")
         time.sleep(interval)
     return value
+
+
+class Background:
+    """A subclass's `run` goes on in a thread for as long as the `with` block lasts, which then raises its failure."""
+
+    def __enter__(self):
+        self.stopping, self._thread = threading.Event(), ThreadPoolExecutor(1)
+        self._running = self._thread.submit(self.run)
+        return self
+
+    def __exit__(self, *_):
+        self.stopping.set()
+        self._thread.shutdown()
+        self._running.result()

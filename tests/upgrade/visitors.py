@@ -1,14 +1,16 @@
 """An ad server that asks each service in turn, and posts back what was shown and clicked."""
 
 import threading
+from contextlib import closing
 from itertools import count
 
 import httpx
 
 from stream_bandit import times
+from tests.support.waiting import Background
 
 
-class Visitors:
+class Visitors(Background):
     """Runs in a thread for as long as its `with` block lasts. Any request that fails, fails the test.
 
     `tastes` names, for each experiment, the one arm that is clicked. `events` are those that were accepted."""
@@ -19,36 +21,23 @@ class Visitors:
         self._urls = urls
         self._http = httpx.Client(timeout=60)
         self._visiting = threading.Lock()
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run)
-        self._failure = None
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.join()
-        self._http.close()
-        if self._failure:
-            raise self._failure
+    def __exit__(self, *failure):
+        with closing(self._http):
+            super().__exit__(*failure)
 
     def replace(self, old_url, new_url):
         """As a load balancer would: no request is on its way to the old service when this returns."""
         with self._visiting:
             self._urls = [new_url if url == old_url else url for url in self._urls]
 
-    def _run(self):
-        try:
-            for turn in count():
-                if self._stopping.wait(0.1):
-                    return
-                with self._visiting:
-                    for experiment, liked in self.tastes.items():
-                        self._visit(self._urls[turn % len(self._urls)], experiment, liked)
-        except BaseException as failure:
-            self._failure = failure
+    def run(self):
+        for turn in count():
+            if self.stopping.wait(0.1):
+                return
+            with self._visiting:
+                for experiment, liked in self.tastes.items():
+                    self._visit(self._urls[turn % len(self._urls)], experiment, liked)
 
     def _visit(self, url, experiment, liked):
         def post(path, body):
