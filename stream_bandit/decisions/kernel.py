@@ -182,8 +182,9 @@ def _rank(draws: _Array, terms: Floats, arms: Floats, trust: float, slots: int) 
     for index in range(len(arms)):
         if arms[index, VALUE] > highest:
             highest = arms[index, VALUE]
-    # The last line of each holds the arm that is finding its place. The loops over rows become vector instructions.
-    best, ranking = np.full((slots + 1, rows), -np.inf, np.float32), np.zeros((slots + 1, rows), np.int32)
+    best, ranking = np.full((slots, rows), -np.inf, np.float32), np.zeros((slots, rows), np.int32)
+    # In each row, the arm that is finding its place. The loops over rows become vector instructions.
+    scores, placing = np.empty(rows, np.float32), np.empty(rows, np.int32)
     for index in range(len(arms)):
         factor, base = math.exp(trust * arms[index, EDGE]) if arms[index, EDGE] else 1.0, np.float32(0)
         if arms[index, VALUE] > 0:
@@ -192,26 +193,26 @@ def _rank(draws: _Array, terms: Floats, arms: Floats, trust: float, slots: int) 
             base = np.float32(_UNVALUED)
         column, size = np.uint32(arms[index, _COLUMN]), np.float32(factor)
         for row in range(rows):
-            best[slots, row], ranking[slots, row] = base + size * draws[column, 0, row], index
+            scores[row], placing[row] = base + size * draws[column, 0, row], index
         for term in range(1, len(terms)):
             line, size = np.uint32(terms[term, 0]), np.float32(factor * terms[term, 1])
             for row in range(rows):
-                best[slots, row] += size * draws[column, line, row]
+                scores[row] += size * draws[column, line, row]
         if arms[index, _TURN]:
-            turn, unturned = int(arms[index, _TURN]), best[slots].copy()
+            turn, unturned = int(arms[index, _TURN]), scores.copy()
             for row in range(rows):
-                best[slots, row] = unturned[(row + turn) % rows]
+                scores[row] = unturned[(row + turn) % rows]
         for slot in range(slots):
             for row in range(rows):
-                score, arm = best[slots, row], ranking[slots, row]
-                other_score, other = best[slot, row], ranking[slot, row]
-                wins = score > other_score
-                best[slot, row], best[slots, row] = (
-                    (score if wins else other_score),
-                    (other_score if wins else score),
-                )
-                ranking[slot, row], ranking[slots, row] = (arm if wins else other), (other if wins else arm)
-    return ranking[:slots]
+                score, other_score = scores[row], best[slot, row]
+                # A store that may change nothing compiles to a masked one, which some processors are very slow at.
+                # Hence the arithmetic, and the added zero.
+                swap = np.int32(placing[row] - ranking[slot, row]) * np.int32(score > other_score)
+                best[slot, row] = (score if score > other_score else other_score) + np.float32(0)
+                scores[row] = (other_score if score > other_score else score) + np.float32(0)
+                ranking[slot, row] += swap
+                placing[row] -= swap
+    return ranking
 
 
 @_step
