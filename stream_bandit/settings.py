@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from stream_bandit import limits
 from stream_bandit.errors import InvalidInput, describe_invalid
 from stream_bandit.events.mapping import SHAPES, EventMapping, Kind, Topic, TopicMapping
 from stream_bandit.times import DAY, MINUTE, SECOND, Duration
@@ -91,7 +92,9 @@ class Settings(BaseModel):
     schema_registry: dict[str, str | bool | int | float] = Field({}, repr=False)
     unknown_experiments: Literal["dead-letter", "ignore"] = "dead-letter"
     grace: Duration = Field(30 * MINUTE, le=7 * DAY)
+    remember: Duration = Field(DAY, le=limits.WINDOW)
     memory_limit: ByteSize | None = None
+    spill_directory: Path = Path("/var/tmp")
 
     decide_keys: _Keys = ()
     manage_keys: _Keys = ()

@@ -74,6 +74,8 @@ def check_compatible(current: Experiment, wanted: Experiment) -> None:
     """Raises IncompatibleChange if counts made under `current` would be misread under `wanted`."""
     if current.reward != wanted.reward:
         field, change = "reward", f"changing it from {current.reward} to {wanted.reward}"
+    elif current.is_paid_by_conversions != wanted.is_paid_by_conversions:
+        field, change = "conversions", f"adding or removing it under `reward: {wanted.reward}`"
     elif current.segment_by != wanted.segment_by:
         field, change = "segment_by", f"changing it from {quoted(current.segment_by)}"
     elif current.features != wanted.features:

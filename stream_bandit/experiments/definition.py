@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from stream_bandit import limits
 from stream_bandit.experiments.checks import check_experiment
-from stream_bandit.experiments.fields import Definition, Holdout, Name, Period, Prior, Share
+from stream_bandit.experiments.fields import ConversionRule, Definition, Holdout, Name, Period, Prior, Share
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE, Duration, Time
 
@@ -62,6 +62,7 @@ class Experiment(Definition):
     )
     policy: Literal["thompson", "textbook", "ucb", "epsilon-greedy", "uniform"] = "thompson"
     window: Duration = DEFAULT_WINDOW
+    conversions: ConversionRule | None = None
     prior: Prior | None = None
     temperature: float | None = Field(None, gt=0)
     half_life: Duration | None = Field(None, gt=0)
@@ -93,6 +94,19 @@ class Experiment(Definition):
     def exclusion_edges(self) -> tuple[int, ...]:
         """No bucket of counts may grow across these times."""
         return tuple(edge for period in self.excluded for edge in (period.start, period.end))
+
+    @property
+    def conversion_window(self) -> int:
+        return self.conversions.window if self.conversions else 0
+
+    @property
+    def is_paid_by_conversions(self) -> bool:
+        return self.conversions is not None and self.reward != "click"
+
+    @property
+    def reward_window(self) -> int:
+        """How long after an impression its reward can still change."""
+        return self.window + self.conversion_window * self.is_paid_by_conversions
 
     @cached_property
     def is_contextual(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from stream_bandit import limits
-from stream_bandit.times import Time
+from stream_bandit.times import DAY, Duration, Time
 
 # The default floor starts here, and shrinks as traffic grows.
 FIRST_FLOOR = 0.01
@@ -39,6 +39,10 @@ class Prior(Definition):
 class Holdout(Definition):
     arm: Name
     share: Share
+
+
+class ConversionRule(Definition):
+    window: Duration = Field(7 * DAY, gt=0, le=limits.WINDOW, description="How long after a click.")
 
 
 class Period(Definition):
