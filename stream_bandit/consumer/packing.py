@@ -82,7 +82,7 @@ def _only(decoded: Decoded, wanted: Bools) -> Decoded:
 
 
 def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
-    impressions, impressions_at, clicks, clicks_at, _, sizes = decoded
+    impressions, impressions_at, clicks, clicks_at, *_, sizes = decoded
     size, reasons = len(envelopes.offsets), dict(decoded.reasons_at)
     hashes = np.zeros(size, _HASH)
     # A message without an id goes where its offset says, so that routing it twice sends it to the same guard.

@@ -29,6 +29,8 @@ def _spared_impression_fields(experiment: Experiment) -> set[str]:
         "holdout": experiment.holdout,
         "value": experiment.values,
         "repeat": experiment.sticky,
+        "unit": experiment.conversions,
+        "unit_hash": experiment.conversions,
     }
     return {"placement", "prediction", *(field for field, used in is_used.items() if not used)}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.shapes import Click, Conversion, Impression
 from stream_bandit.events.values import convert_each, opened
 from stream_bandit.times import without_leap_second
 
@@ -28,6 +28,8 @@ class Impressions(NamedTuple):
     value: list[Any]
     prediction: list[Any]
     repeat: list[Any]
+    unit: list[Any]
+    unit_hash: list[Any]
 
     @classmethod
     def of(cls, events: Sequence[Impression]) -> Self:
@@ -46,6 +48,8 @@ class Impressions(NamedTuple):
             [one.value for one in events],
             [one.prediction for one in events],
             [one.repeat for one in events],
+            [one.unit for one in events],
+            [one.unit_hash for one in events],
         )
 
 
@@ -58,6 +62,20 @@ class Clicks(NamedTuple):
 
     @classmethod
     def of(cls, events: Sequence[Click]) -> Self:
+        return cls(*(list(map(attrgetter(name), events)) for name in cls._fields))
+
+
+class Conversions(NamedTuple):
+    unit: list[Any]
+    unit_hash: list[Any]
+    event_id: list[Any]
+    value: list[Any]
+    outcome: list[Any]
+    timestamp: list[Any]
+    arms: list[Any]
+
+    @classmethod
+    def of(cls, events: Sequence[Conversion]) -> Self:
         return cls(*(list(map(attrgetter(name), events)) for name in cls._fields))
 
 

@@ -1,4 +1,4 @@
-"""Reads a topic's messages as impressions and clicks, in the plain shapes or through a user's mappings."""
+"""Reads a topic's messages as events, in the plain shapes or through a user's mappings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,24 +11,26 @@ import numpy as np
 from stream_bandit import limits
 from stream_bandit.arrays import Bools, Ints
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.events.columns import Clicks, Impressions
+from stream_bandit.events.columns import Clicks, Conversions, Impressions
 from stream_bandit.events.formats.base import Parsed, Registry
 from stream_bandit.events.formats.choice import Formats
 from stream_bandit.events.mapped import Mapper, Message, Scope, Uses
 from stream_bandit.events.mapping import SHAPES, Kind, TopicMapping
 from stream_bandit.events.values import Steps, convert_each, pick
 
-_COLUMNS: dict[Kind, Any] = {"impressions": Impressions, "clicks": Clicks}
+_COLUMNS: dict[Kind, Any] = {"impressions": Impressions, "clicks": Clicks, "conversions": Conversions}
 
 
 class Decoded(NamedTuple):
     """A message makes one row, or one for each item of a mapped list. Each `_at` has rows' numbers, and a row that is
-    in none of the three is ignored."""
+    in none of them is ignored."""
 
     impressions: Impressions
     impressions_at: Ints
     clicks: Clicks
     clicks_at: Ints
+    conversions: Conversions
+    conversions_at: Ints
     reasons_at: dict[int, str]
     # How many rows each message makes.
     sizes: Ints
@@ -186,7 +188,7 @@ class _Chunk:
 
     def __init__(self, size: int) -> None:
         self.sizes = np.zeros(size, np.int64)
-        self.parts: dict[Kind, list[_Part]] = {"impressions": [], "clicks": []}
+        self.parts: dict[Kind, list[_Part]] = {kind: [] for kind in _COLUMNS}
         self.reasons: dict[tuple[int, int], str] = {}
 
     def add(
@@ -214,7 +216,7 @@ class _Chunk:
         reasons = {
             int(firsts[place]) + item: reason for (place, item), reason in sorted(self.reasons.items())
         }
-        return Decoded(*joined("impressions"), *joined("clicks"), reasons, sizes)
+        return Decoded(*joined("impressions"), *joined("clicks"), *joined("conversions"), reasons, sizes)
 
 
 class _List:

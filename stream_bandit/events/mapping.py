@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from stream_bandit.events.shapes import Click, Impression
 
-Kind = Literal["impressions", "clicks"]
+Kind = Literal["impressions", "clicks", "conversions"]
 SHAPES: dict[Kind, type[Impression | Click]] = {"impressions": Impression, "clicks": Click}
 # In a path: each item of a list, that item's index, and the parts of a Kafka record beside its value.
 EACH, INDEX, KEY, HEADERS = "*", "$index", "$key", "$headers"

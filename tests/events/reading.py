@@ -36,7 +36,7 @@ def rows_of(decoder, messages, **options):
     """An event's fields that are set, a dead letter's reason, or None for a row that is ignored."""
     decoded = decode(decoder, messages, **options)
     rows = [decoded.reasons_at.get(row) for row in range(decoded.sizes.sum())]
-    for columns, places in (decoded[0:2], decoded[2:4]):
+    for columns, places in (decoded[0:2], decoded[2:4], decoded[4:6]):
         for place, *values in zip(places, *columns, strict=True):
             assert rows[place] is None
             named = zip(columns._fields, values, strict=True)
