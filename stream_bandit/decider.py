@@ -1,5 +1,6 @@
 """Decisions inside the ad server's own process."""
 
+import logging
 import os
 import time
 import weakref
@@ -12,10 +13,13 @@ from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.requests import check_fields, check_size
 from stream_bandit.decisions.shapes import Context, Decision
 from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.events.units import UnitHasher
 from stream_bandit.settings import load_settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
+from stream_bandit.store.units import find_unit_key, read_unit_hasher
 
+_log = logging.getLogger("stream_bandit.decider")
 _open_deciders: weakref.WeakSet[Decider] = weakref.WeakSet()
 
 
@@ -32,8 +36,10 @@ class Decider:
         self._settings = load_settings(
             Path(config) if config else None, redis_url=redis_url, namespace=namespace
         )
-        snapshots = Snapshots(Store(self._settings, TIMEOUT_SECONDS))
+        store = Store(self._settings, TIMEOUT_SECONDS)
+        snapshots = Snapshots(store)
         snapshots.refresh()
+        self._hasher = _hasher_from(store)
         self._follow(snapshots)
         _open_deciders.add(self)
 
@@ -50,9 +56,12 @@ class Decider:
     ) -> Decision:
         """One of the eligible `arms`, or of all live arms. Raises UnknownExperiment or InvalidInput."""
         chooser = self._chooser(experiment, unit)
-        return chooser.decide(
+        decision = chooser.decide(
             time.time() * 1000.0, arms, context, unit, 1, 1, placement, values, predictions
         )[0]
+        if unit is not None and unit != "" and self._hasher:
+            decision.unit_hash = self._hasher.text(unit)
+        return decision
 
     def decide_many(
         self,
@@ -73,7 +82,12 @@ class Decider:
         chooser = self._chooser(experiment, unit)
         check_size(chooser.experiment, slots, count)
         now = time.time() * 1000.0
-        return chooser.decide(now, arms, context, unit, slots, count, placement, values, predictions)
+        decisions = chooser.decide(now, arms, context, unit, slots, count, placement, values, predictions)
+        if unit is not None and unit != "" and self._hasher:
+            unit_hash = self._hasher.text(unit)
+            for decision in decisions:
+                decision.unit_hash = unit_hash
+        return decisions
 
     @property
     def snapshot_age(self) -> float:
@@ -115,6 +129,17 @@ class Decider:
         snapshots = Snapshots(Store(self._settings, TIMEOUT_SECONDS), inherited.catalog.copy())
         snapshots.refreshed_at = inherited.refreshed_at
         self._follow(snapshots)
+
+
+def _hasher_from(store: Store) -> UnitHasher | None:
+    """None only if the namespace has no key yet, and Redis takes no writes from this account."""
+    try:
+        return read_unit_hasher(store)
+    except BanditError as error:
+        if key := find_unit_key(store):
+            return UnitHasher(key)
+        _log.warning("decisions will have no unit_hash, since no unit key could be made: %s", error)
+        return None
 
 
 def _restart_all() -> None:

@@ -1,25 +1,28 @@
-"""Sends impressions and clicks to Kafka, for producers written in Python."""
+"""Sends impressions, clicks and conversions to Kafka, for producers written in Python."""
 
 import logging
 import os
 import threading
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from kafka import KafkaProducer
-from kafka.errors import KafkaConfigurationError, KafkaError
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaConfigurationError, KafkaError, KafkaTimeoutError
 from kafka.partitioner import StickyPartitioner
 
 from stream_bandit import limits
 from stream_bandit.decisions.mismatch import describe_mismatch
 from stream_bandit.decisions.shapes import Decision
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
-from stream_bandit.events.shapes import Click, Impression, check_integers
+from stream_bandit.events.shapes import Click, Conversion, Event, Impression, check_integers
 from stream_bandit.settings import load_settings
 from stream_bandit.times import without_leap_second
+
+if TYPE_CHECKING:
+    from stream_bandit.events.units import UnitHasher
 
 TUNING = {
     "client_id": "stream-bandit-publisher",
@@ -62,6 +65,8 @@ class Publisher:
         self._servers = settings.kafka_bootstrap
         self._producer_settings = TUNING | producer_settings
         self._is_closed = False
+        self._missing_hint = ""
+        self._hasher: UnitHasher | None = None
         self._connections: dict[int, _Connection] = {}
         self._connection()
 
@@ -76,6 +81,13 @@ class Publisher:
         _refuse_unknown(fields, Click)
         self._send(self._topics.clicks, {"impression_id": impression_id, **fields}, Click)
 
+    def conversion(self, unit: str | int | None = None, **fields: Any) -> None:
+        """`fields` may be `event_id`, `value`, `outcome`, `timestamp` and `arms`, or `unit_hash` in place of `unit`."""
+        _refuse_unknown(fields, Conversion)
+        # A namespace that an earlier release set up has no such topic, which the client reports as a timeout.
+        self._missing_hint = f". If topic {self._topics.conversions} is missing, run `stream-bandit init`"
+        self._send(self._topics.conversions, {"unit": unit, **fields}, Conversion)
+
     def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
         """Blocks until Kafka has every event. Raises Unavailable if any was lost since the last flush."""
         connection = self._connection()
@@ -84,7 +96,9 @@ class Publisher:
         except _CLIENT_ERRORS as error:
             raise self._describe(error) from None
         if lost := connection.take_lost():
-            raise Unavailable(f"Kafka at {self._servers} did not take {lost} events: {connection.last_error}")
+            raise Unavailable(
+                f"Kafka at {self._servers} did not take {lost} events: {connection.last_error}{self._missing_hint}"
+            )
 
     def close(self, timeout: float = _FLUSH_SECONDS) -> None:
         """Flushes first."""
@@ -107,8 +121,12 @@ class Publisher:
         if isinstance(stamp := fields.get("timestamp"), str):
             fields["timestamp"] = without_leap_second(stamp)
         try:
-            checked: Impression | Click = msgspec.convert(fields, shape)
+            checked: Event = msgspec.convert(fields, shape)
             check_integers(checked)
+            if not isinstance(checked, Click) and checked.unit is not None:
+                if checked.unit != "":
+                    checked.unit_hash = self._unit_hasher().text(checked.unit)
+                checked.unit = None
             event = msgspec.json.encode(checked)
         except msgspec.ValidationError as error:
             raise InvalidInput(describe_mismatch(error)) from None
@@ -119,7 +137,24 @@ class Publisher:
         try:
             self._connection().send(topic, event)
         except _CLIENT_ERRORS as error:
-            raise self._describe(error) from None
+            raise self._describe(error, self._missing_hint) from None
+
+    def _unit_hasher(self) -> UnitHasher:
+        """The key is read at the first unit, so that a producer without units needs only the right to write."""
+        if self._hasher is None:
+            # It loads NumPy.
+            from stream_bandit.events.units import UnitHasher
+
+            self._connection()
+            topic = self._topics.replays
+            try:
+                key = _read_unit_key(topic, self._servers, self._producer_settings)
+            except _CLIENT_ERRORS as error:
+                raise self._describe(error, f". To hash a `unit`, a Publisher must read {topic}") from None
+            if key is None:
+                raise BanditError(f"topic {topic} has no key to hash a `unit` with: run `stream-bandit init`")
+            self._hasher = UnitHasher(key)
+        return self._hasher
 
     def _connection(self) -> _Connection:
         """A forked child inherits neither the sending thread nor a usable socket."""
@@ -185,6 +220,31 @@ class _Connection:
         with self._counting:
             lost, self._lost = self._lost, 0
         return lost
+
+
+def _read_unit_key(topic: str, servers: str, producer_settings: dict[str, Any]) -> bytes | None:
+    """Reads with the producer's own address and login, and in no consumer group."""
+    from stream_bandit.kafka.unit_key import HEADER, PARTITION, RECORD_KEY
+
+    shared = {
+        name: value for name, value in producer_settings.items() if name in KafkaConsumer.DEFAULT_CONFIG
+    }
+    at, key, patience = TopicPartition(topic, PARTITION), None, producer_settings["max_block_ms"]
+    with closing(
+        KafkaConsumer(
+            bootstrap_servers=servers.split(","), fetch_max_wait_ms=5, enable_auto_commit=False, **shared
+        )
+    ) as consumer:
+        end = consumer.end_offsets([at], patience)[at]
+        consumer.assign([at])
+        consumer.seek(at, consumer.beginning_offsets([at], patience)[at])
+        while consumer.position(at, patience) < end:
+            if not (records := consumer.poll(patience).get(at)):
+                raise KafkaTimeoutError(f"{topic} is silent")
+            for record in records:
+                if record.key == RECORD_KEY:
+                    key = dict(record.headers).get(HEADER)
+    return key
 
 
 def _refuse_unknown(fields: Mapping[str, Any], shape: type[msgspec.Struct]) -> None:

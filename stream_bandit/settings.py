@@ -28,7 +28,7 @@ from stream_bandit.yaml_files import read_yaml
 
 ENV_PREFIX = "STREAM_BANDIT_"
 # In a variable, these are JSON.
-_NESTED = ("kafka", "topics", "impressions", "clicks", "schema_registry")
+_NESTED = ("kafka", "topics", "impressions", "clicks", "conversions", "schema_registry")
 # A password such as 1.10, or a namespace such as 2027, is what was typed.
 _TEXT = (
     "namespace",
@@ -38,6 +38,7 @@ _TEXT = (
     "topics.*",
     "impressions.topics",
     "clicks.topics",
+    "conversions.topics",
     "decide_keys",
     "manage_keys",
 )
@@ -74,6 +75,7 @@ class Topics(NamedTuple):
     dead_letters: str
     shuffle: str
     replays: str
+    conversions: str
 
 
 class Settings(BaseModel):
@@ -88,6 +90,7 @@ class Settings(BaseModel):
 
     impressions: _Mappings = (EventMapping(),)
     clicks: _Mappings = (EventMapping(),)
+    conversions: _Mappings = (EventMapping(),)
     schema_registry_url: SecretStr | None = None
     schema_registry: dict[str, str | bool | int | float] = Field({}, repr=False)
     unknown_experiments: Literal["dead-letter", "ignore"] = "dead-letter"
@@ -158,14 +161,22 @@ class Settings(BaseModel):
 
     @cached_property
     def source_topics(self) -> list[str]:
-        """The user's own topics, and the two that `Publisher` and the HTTP routes write to."""
+        """Those without which no consumer runs: the user's own, and the namespace's for impressions and clicks."""
         return sorted({self.topic.impressions, self.topic.clicks, *self._listed_topics})
+
+    @cached_property
+    def all_source_topics(self) -> list[str]:
+        """With the namespace's topic for conversions, which one that an earlier release set up may lack."""
+        return sorted({*self.source_topics, self.topic.conversions})
 
     def mappings_of(self, topic: str) -> list[TopicMapping]:
         """How to read a source topic."""
         found = []
         for kind in SHAPES:
             given, own_topic = getattr(self, kind), getattr(self.topic, kind)
+            if kind == "conversions" and given == (EventMapping(),) and topic in self._listed_topics:
+                # A topic of that name may be the user's own, and older than conversions.
+                continue
             named = [
                 TopicMapping(kind, f"{kind}[{at}]" if len(given) > 1 else kind, one)
                 for at, one in enumerate(given)
@@ -186,7 +197,9 @@ class Settings(BaseModel):
 
     @property
     def _listed_topics(self) -> set[str]:
-        return {topic for mapping in self.impressions + self.clicks for topic in mapping.topics}
+        return {
+            topic for mapping in self.impressions + self.clicks + self.conversions for topic in mapping.topics
+        }
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:

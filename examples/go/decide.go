@@ -32,6 +32,7 @@ type Decision struct {
 	EligibleDigest string            `json:"eligible_digest"`
 	Placement      string            `json:"placement,omitempty"`
 	Context        map[string]string `json:"context,omitempty"`
+	Unit           string            `json:"unit,omitempty"`
 }
 
 // way is a share of traffic that follows a ranking, with one arm moved to the top unless pinned is empty.
@@ -163,7 +164,7 @@ func (a *Allocation) Decide(request Request) ([]Decision, error) {
 		rival, odds := l.rival(name, chances)
 		decisions = append(decisions, Decision{
 			hex.EncodeToString(id), a.Experiment, name, min(chances[name], 1), position, arm.Payload, held && position == 0,
-			digest(rival, odds, len(l.arms), l.holdout.share > 0, held), request.Placement, context,
+			digest(rival, odds, len(l.arms), l.holdout.share > 0, held), request.Placement, context, request.Unit,
 		})
 	}
 	return decisions, nil

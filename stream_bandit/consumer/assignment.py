@@ -43,13 +43,13 @@ class SourceAssignment:
         clock: BrokerClock,
     ) -> None:
         self.sources: dict[Partition, Source] = {}
-        self._settings = settings
         self._store = store
         self._cluster = cluster
         self._installation = installation
         self._clock = clock
         self._guard = LogGuard(settings, store, cluster, installation)
-        self._membership = Membership(settings, "route", settings.source_topics)
+        self._topics = installation.source_topics(settings)
+        self._membership = Membership(settings, "route", self._topics)
         self._reader = Reader(settings, gather_bytes=64_000)
         self._coverage: dict[Partition, Coverage] = {}
         self._rewound_at: dict[Partition, float] = {}
@@ -71,9 +71,7 @@ class SourceAssignment:
         owned = self._membership.partitions
         if owned != self.sources.keys() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
             self.commit()
-            self._survey(
-                {*owned, *partitions_of({name: topics[name] for name in self._settings.source_topics})}
-            )
+            self._survey({*owned, *partitions_of({name: topics[name] for name in self._topics})})
             self._drop(*self.sources.keys() - owned)
             self._open(owned - self.sources.keys())
             self._close_gaps()

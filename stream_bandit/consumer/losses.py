@@ -92,7 +92,7 @@ class LogGuard:
 
     def topics(self) -> dict[str, Topic]:
         """The sources and the shuffle topic, once they are known to be the stored ones."""
-        sources, shuffle = self._settings.source_topics, self._settings.topic.shuffle
+        sources, shuffle = self._installation.source_topics(self._settings), self._settings.topic.shuffle
         found = self._cluster.topics([*sources, shuffle])
         check_topics(self._installation, sources, shuffle, found)
         self._adopt_first_ids(found)

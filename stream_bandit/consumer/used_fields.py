@@ -11,13 +11,15 @@ class UsedFields:
 
     def __init__(self, experiments: Mapping[str, StoredExperiment]) -> None:
         self._experiments = experiments
-        self._spared_click_fields = _spared_click_fields(
-            [one.definition for one in experiments.values() if not one.archived]
-        )
+        live = [one.definition for one in experiments.values() if not one.archived]
+        self._spared_click_fields = _spared_click_fields(live)
+        self._conversions_use_outcome = any(one.conversions and one.outcomes for one in live)
 
     def __call__(self, kind: str, field: str, experiment: str | None) -> bool:
         if kind == "clicks":
             return field not in self._spared_click_fields
+        if kind == "conversions":
+            return field != "outcome" or self._conversions_use_outcome
         stored = self._experiments.get(experiment or "")
         return stored is None or field not in _spared_impression_fields(stored.definition)
 

@@ -47,6 +47,7 @@ class Decision(Struct, gc=False, omit_defaults=True):
     ] = None
     prediction: Annotated[float | None, Meta(description="The request's prediction for this arm.")] = None
     rate: Annotated[float | None, Meta(description="This arm's estimated click rate, here.")] = None
+    unit_hash: Annotated[str | None, Meta(description="A keyed hash of the request's `unit`.")] = None
 
 
 class Decisions(Struct, gc=False):

@@ -168,7 +168,16 @@ class Mapper:
             columns["context"] = [
                 dict(zip(context, row, strict=True)) for row in zip(*context.values(), strict=True)
             ]
+        if self.kind == "conversions":
+            reasons = self._without_unit(columns) | reasons
         return Found(list(columns.values()), reasons)
+
+    def _without_unit(self, columns: dict[str, list[Any]]) -> dict[int, str]:
+        path = " + ".join(map(str, self._sources["unit_hash" if "unit_hash" in self._given else "unit"]))
+        pairs = enumerate(zip(columns["unit"], columns["unit_hash"], strict=True))
+        return {
+            at: f"`{path}` is missing" for at, (unit, hashed) in pairs if unit in (None, "") and not hashed
+        }
 
     def _check(self, name: str, columns: dict[str, list[Any]], uses: Uses) -> dict[int, str]:
         """Converts a column in place. Returns the reasons for its wrong values, where they matter."""
@@ -178,6 +187,8 @@ class Mapper:
         elif name == "timestamp":
             # Protobuf has 0 for a number that is not set.
             values = [one or None for one in values] if not all(values) else values
+        elif name == "arms":
+            values = list(map(_as_arms, values))
         converted, wrong = checked(self._shape, name, values)
         columns[name] = converted
         if name in self._required and not all(converted):
@@ -198,6 +209,11 @@ def steps_of(path: str) -> Steps:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _as_arms(value: Any) -> list[Any] | None:
+    """One name stands for a list of it. Protobuf has an empty list, or empty text, for one that is not set."""
+    return None if (found := opened(value)) in (None, "", []) else _as_list(found)
 
 
 def _as_yaml(value: Any) -> str:

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.shapes import Click, Conversion, Event, Impression
 
 Kind = Literal["impressions", "clicks", "conversions"]
-SHAPES: dict[Kind, type[Impression | Click]] = {"impressions": Impression, "clicks": Click}
+SHAPES: dict[Kind, type[Event]] = {"impressions": Impression, "clicks": Click, "conversions": Conversion}
 # In a path: each item of a list, that item's index, and the parts of a Kafka record beside its value.
 EACH, INDEX, KEY, HEADERS = "*", "$index", "$key", "$headers"
 CONTEXT = "context."
@@ -50,7 +50,13 @@ class EventMapping(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for field, path in self.fields.items():
-            if isinstance(path, list) and field not in ("impression_id", "event_id", "experiment", "arm"):
+            if isinstance(path, list) and field not in (
+                "impression_id",
+                "event_id",
+                "unit",
+                "experiment",
+                "arm",
+            ):
                 raise ValueError(f"fields.{field}: only ids and names can be compound")
         if self.schema_file and self.schema_file.suffix not in (".avsc", ".proto"):
             raise ValueError("schema_file: expected a name that ends in .avsc or .proto")

@@ -1,7 +1,7 @@
 """Reads a compacted topic as a table."""
 
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
@@ -13,10 +13,16 @@ from stream_bandit.settings import Settings
 class Entry(NamedTuple):
     written_at: int
     value: bytes
+    headers: dict[str, Any]
 
 
 def read_compacted(settings: Settings, topic: str) -> list[Entry]:
     """The newest entry of each key that is not deleted. Blocks until the whole topic is read."""
+    return [entry for entry in read_entries(settings, topic).values() if entry.value]
+
+
+def read_entries(settings: Settings, topic: str) -> dict[bytes | None, Entry]:
+    """The same by key, with those whose value is null or empty."""
     # The broker holds the fetch that finds the end for as long as it may wait.
     forced = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 5}
     # By key and partition.
@@ -31,12 +37,11 @@ def read_compacted(settings: Settings, topic: str) -> list[Entry]:
                 raise Unavailable(f"Kafka at {settings.kafka_bootstrap} did not deliver {topic}")
             if (error := message.error()) is None:
                 last[message.key(), message.partition()] = Entry(
-                    message.timestamp()[1], message.value() or b""
+                    message.timestamp()[1], message.value() or b"", dict(message.headers() or ())
                 )
             elif error.code() == KafkaError._PARTITION_EOF:
                 unread -= {message.partition()}
             else:
                 raise describe_error(settings, error)
     # Added partitions move a key. Only then does time decide, since it may be by the writer's own clock.
-    newest = {key: entry for (key, _), entry in sorted(last.items(), key=lambda item: item[1].written_at)}
-    return [entry for entry in newest.values() if entry.value]
+    return {key: entry for (key, _), entry in sorted(last.items(), key=lambda item: item[1].written_at)}

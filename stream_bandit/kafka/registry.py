@@ -18,7 +18,7 @@ _UNKNOWN_FOR_SECONDS = 10
 def make_decoders(settings: Settings) -> dict[str, Decoder]:
     """By source topic. Raises InvalidInput."""
     registry = make_registry(settings)
-    return {topic: Decoder(settings.mappings_of(topic), registry) for topic in settings.source_topics}
+    return {topic: Decoder(settings.mappings_of(topic), registry) for topic in settings.all_source_topics}
 
 
 def make_registry(settings: Settings) -> Registry | None:

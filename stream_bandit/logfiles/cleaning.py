@@ -34,12 +34,15 @@ class Cleaner:
         exact_arms: bool,
     ) -> None:
         self._found = found
-        self._optional = {"propensity", "click_time", *(CONTEXT + name for name in numeric)} - set(required)
+        self._optional = {"propensity", "click_time", "unit", *(CONTEXT + name for name in numeric)} - set(
+            required
+        )
         self._readers: dict[str, _Reader] = {
             "arm": (cells.names if exact_arms else cells.arms, _NAME_WANTED),
             "experiment": (cells.names, _NAME_WANTED),
             "eligible": (cells.lists_of_arms, "a list of arms"),
             "id": (cells.ids, f"an id of 1 to {limits.ID_LENGTH} characters"),
+            "unit": (cells.ids, f"a unit of 1 to {limits.ID_LENGTH} characters"),
             "impressions": (cells.counts, _COUNT_WANTED),
             "click": _click_reader(found),
             "propensity": (cells.propensities, "a number above 0 and at most 1"),

@@ -21,6 +21,7 @@ _USUAL_NAMES = {
     "position": (),
     "click_time": (),
     "eligible": (),
+    "unit": (),
 }
 # In a log of single impressions these are more often features, such as the day of the week.
 _PERIOD_NAMES = ("day", "date_start", "reporting_starts", "week", "month", "hour")

@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from stream_bandit.events.units import UnitHasher
 from stream_bandit.logfiles.columns import CONTEXT
 
 
-def messages_of(rows: pl.DataFrame, experiment: str, replay_name: str) -> pl.DataFrame:
+def messages_of(rows: pl.DataFrame, experiment: str, replay_name: str, hasher: UnitHasher) -> pl.DataFrame:
     """`row`, `key`, `impression`, and `click`, which is null for a row without one.
 
     A row without an id gets one that is the same on every run, so that the join drops a quick repeat.
@@ -16,6 +17,9 @@ def messages_of(rows: pl.DataFrame, experiment: str, replay_name: str) -> pl.Dat
     fields += [pl.col(name) for name in ("propensity", "position") if name in rows]
     if "time" in rows:
         fields.append(pl.col("time").alias("timestamp"))
+    if "unit" in rows:
+        hashes = [unit and hasher.text(unit) for unit in rows["unit"].to_list()]
+        fields.append(pl.lit(pl.Series("unit_hash", hashes, pl.String)))
     if context := [
         pl.col(name).alias(name.removeprefix(CONTEXT)) for name in rows.columns if CONTEXT in name
     ]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stream_bandit import limits
+from stream_bandit.consumer.unit_key import share_unit_key
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.join.partition import JoinState
 from stream_bandit.join.position import Position
@@ -27,6 +28,9 @@ class Prepared(NamedTuple):
     topics: dict[str, Topic]
     shuffle_retention: int | None
     notes: list[str]
+
+    def sources(self, settings: Settings) -> dict[str, Topic]:
+        return {name: self.topics[name] for name in settings.all_source_topics if name in self.topics}
 
 
 def parse_start(start: str | None) -> Start | None:
@@ -77,9 +81,8 @@ def install(
             installation = msgspec.structs.replace(previous, shuffle_retention=prepared.shuffle_retention)
             joins = {}
 
-        new = {
-            name: prepared.topics[name] for name in settings.source_topics if name not in installation.streams
-        }
+        sources = prepared.sources(settings)
+        new = {name: topic for name, topic in sources.items() if name not in installation.streams}
         installation.streams = installation.streams | start_streams(cluster, new, where)
         if start and not new:
             notes.append("--start was not used: counting has begun, and goes on from where it is")
@@ -89,6 +92,7 @@ def install(
             )
         if not write_installation(store, installation, previous, joins):
             raise BanditError("another `init` ran at the same time; run it again")
+        notes += share_unit_key(settings, store)
     return [*prepared.notes, *notes]
 
 
@@ -99,6 +103,22 @@ def prepare_topics(
     longest_window: int | None = None,
 ) -> Prepared:
     plans = topics.plan_topics(settings, partitions, longest_window or topics.DEFAULT_LONGEST_WINDOW)
+    try:
+        return _prepare(settings, cluster, plans, longest_window)
+    except Unavailable:
+        raise
+    except BanditError as refusal:
+        if (optional := settings.topic.conversions) in settings.source_topics:
+            raise
+        # An account whose topics and rights were given to it for an earlier release can do all else.
+        prepared = _prepare(settings, cluster, [one for one in plans if one.name != optional], longest_window)
+        prepared.notes.append(f"topic {optional} is not set up, which only conversions need: {refusal}")
+        return prepared
+
+
+def _prepare(
+    settings: Settings, cluster: Cluster, plans: list[topics.TopicPlan], longest_window: int | None
+) -> Prepared:
     names = [plan.name for plan in plans]
     found = cluster.topics(names)
     if cluster.embedded:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,7 +13,7 @@ from stream_bandit import times
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import IGNORED, Labeller
 from stream_bandit.consumer.packing import pack
-from stream_bandit.errors import Unavailable
+from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.events.decoding import Decoded, Decoder, formats_of
 from stream_bandit.events.formats.base import Registry
 from stream_bandit.events.mapped import text_of
@@ -35,7 +35,7 @@ _DEEPEST = 6
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
-    # "impression", "click", "ignored" or "dead letter".
+    # "impression", "click", "conversion", "ignored" or "dead letter".
     kind: str
     event: dict[str, Any] | None = None
     reason: str | None = None
@@ -74,7 +74,10 @@ def preview(settings: Settings, newest: int) -> Preview:
     """Up to `newest` messages of each topic. It needs neither `init` nor Redis."""
     cluster, registry = Cluster(settings), make_registry(settings)
     topics = cluster.topics(settings.source_topics)
-    own = settings.topic.impressions, settings.topic.clicks
+    # An account may have no right to a topic that it does not use.
+    with suppress(BanditError):
+        topics |= cluster.topics([settings.topic.conversions])
+    own = settings.topic.impressions, settings.topic.clicks, settings.topic.conversions
     problems = [
         f"topic {name} does not exist" for name in settings.source_topics if name not in (*topics, *own)
     ]
@@ -94,13 +97,15 @@ def preview(settings: Settings, newest: int) -> Preview:
             problems.append(f"topic {name} has no messages")
 
     outcomes = [message.becomes for topic in shown for message in topic.messages]
-    impressions, clicks = (
+    impressions, clicks, conversions = (
         [one.event for each in outcomes for one in each if one.kind == kind and one.event]
-        for kind in ("impression", "click")
+        for kind in ("impression", "click", "conversion")
     )
     ids = {str(event["impression_id"]) for event in impressions}
     joined = sum(str(event["impression_id"]) in ids for event in clicks)
     problems += _problems(shown, impressions, len(clicks), joined, definitions.current)
+    if conversions and impressions and not any(one.keys() & {"unit", "unit_hash"} for one in impressions):
+        problems.append("no impression has a `unit` or `unit_hash`, so no conversion could be credited")
     return Preview(shown, len(clicks), joined, problems)
 
 
@@ -135,7 +140,11 @@ def _outcomes(messages: list[Any], decoder: Decoder, labeller: Labeller | None) 
 
 def _events_by_row(decoded: Decoded) -> list[Outcome]:
     rows = [Outcome("ignored")] * int(decoded.sizes.sum())
-    for kind, columns, places in (("impression", *decoded[0:2]), ("click", *decoded[2:4])):
+    for kind, columns, places in (
+        ("impression", *decoded[0:2]),
+        ("click", *decoded[2:4]),
+        ("conversion", *decoded[4:6]),
+    ):
         for place, *values in zip(places.tolist(), *columns, strict=True):
             named = zip(columns._fields, values, strict=True)
             rows[place] = Outcome(

@@ -9,6 +9,7 @@ from stream_bandit.join.batch import Header
 from stream_bandit.join.partition import JoinState
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.kafka.cluster import BLANK_TOPIC_ID, Cluster, Partition, partitions_of
+from stream_bandit.kafka.unit_key import read_published_key
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.install import (
     joins_from,
@@ -27,6 +28,7 @@ from stream_bandit.store.installation import Installation, Stream, check_server,
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.notes import expect_joined
 from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.units import restore_unit_key
 from stream_bandit.store.versioned import new_version
 from stream_bandit.times import format_time
 
@@ -38,7 +40,7 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         cluster = Cluster(settings)
         _check_wiped(settings, store, cluster)
         prepared = prepare_topics(settings, cluster)
-        sources = {name: prepared.topics[name] for name in settings.source_topics}
+        sources = prepared.sources(settings)
         installation = new_installation(settings, prepared)
         installation.streams = start_streams(cluster, sources, "earliest" if where is None else where)
 
@@ -58,6 +60,9 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
         write_experiments(store, experiments, {})
         write_posteriors(store, posteriors)
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
+        # Once there is an installation, any process that finds no key makes one.
+        if unit_key := read_published_key(settings):
+            restore_unit_key(store, unit_key)
         write_installation(store, installation, None, joins)
 
         generations = {stored.definition.name: stored.generation for stored in experiments}
@@ -75,6 +80,11 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
     notes += [
         f"not recovered: the posterior of {name!r}, which is therefore no longer frozen" for name in thawed
     ]
+    if not unit_key:
+        notes.append(
+            "not recovered: the key that hashes units, so no conversion is credited to an earlier click; restart "
+            "programs that use `Decider` or `Publisher`"
+        )
     if since:
         notes.append(
             f"not recovered: events that arrived before {format_time(since)}, which Kafka no longer has in full"

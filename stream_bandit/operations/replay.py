@@ -28,6 +28,7 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.replays import Replay
+from stream_bandit.store.units import read_unit_hasher
 
 CHUNK_ROWS = 10_000
 
@@ -58,6 +59,7 @@ def replay(
         if log.has_totals:
             count_totals(settings, store, targets, blocks, outcome)
             return outcome
+        hasher = read_unit_hasher(store)
         with closing(Sender(settings, store, cluster)) as sender:
             records = _records_of(log.path, targets, read_records(settings, store, targets))
             for name, record in records.items():
@@ -67,7 +69,7 @@ def replay(
                 unsent = rows.filter(pl.col("row") >= record.next_row)
                 outcome.sent_before += len(rows) - len(unsent)
                 for chunk in unsent.iter_slices(CHUNK_ROWS):
-                    sender.send(stored, record, messages_of(chunk, name, record.name))
+                    sender.send(stored, record, messages_of(chunk, name, record.name, hasher))
                     outcome.impressions += len(chunk)
                     outcome.clicks += int(chunk["click"].sum())
                     on_progress(outcome.sent_before + outcome.impressions, contents.rows)

@@ -112,5 +112,5 @@ def _key_of(generation: str, replay: Replay) -> bytes:
 def _read_published(settings: Settings) -> list[tuple[int, _Published, Replay]]:
     """With the time at which each was written."""
     entries = read_compacted(settings, settings.topic.replays)
-    found = [(written_at, msgspec.json.decode(value, type=_Published)) for written_at, value in entries]
+    found = [(one.written_at, msgspec.json.decode(one.value, type=_Published)) for one in entries]
     return [(written_at, published, decode_replay(published.replay)) for written_at, published in found]

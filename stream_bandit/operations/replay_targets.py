@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.events.mapping import SHAPES
 from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.logfiles.cells import WHOLE_WITH_POINT
@@ -18,7 +17,7 @@ from stream_bandit.store.experiments import read_experiment
 
 
 def check_plain_topics(settings: Settings) -> None:
-    for kind in SHAPES:
+    for kind in ("impressions", "clicks"):
         if not settings.is_read_plainly(kind):
             raise InvalidInput(
                 f"{kind}: replay writes plain events to {getattr(settings.topic, kind)}, which the config file "

@@ -34,7 +34,7 @@ def resume(settings: Settings, dry_run: bool = False, old_messages: OldMessages 
     with closing(Store(settings)) as store:
         plan = _Plan(settings, store, old_messages)
         cluster, shuffle = plan.cluster, settings.topic.shuffle
-        names = [*settings.source_topics, shuffle]
+        names = [*plan.stored.source_topics(settings), shuffle]
         if not dry_run and len(cluster.topics(names)) < len(names):
             prepare_topics(settings, cluster, plan.stored.shuffle_partitions)
         topics = cluster.topics(names)

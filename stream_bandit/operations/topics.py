@@ -70,7 +70,7 @@ def plan_topics(settings: Settings, partitions: int, longest_window: int) -> lis
     internal = stamped | kept | {"max.message.bytes": str(_MESSAGE_BYTES)}
     compacted = {"cleanup.policy": "compact", "segment.ms": str(HOUR), "segment.bytes": str(64 << 20)}
     return [
-        *(TopicPlan(name, partitions, stamped) for name in settings.source_topics),
+        *(TopicPlan(name, partitions, stamped) for name in settings.all_source_topics),
         TopicPlan(topic.decisions, partitions, stamped),
         TopicPlan(topic.allocations, 1, compacted | {"max.message.bytes": str(8 << 20)}),
         TopicPlan(topic.replays, 1, compacted | stamped),
@@ -205,8 +205,8 @@ def check_configs(settings: Settings, configs: dict[str, dict[str, Any]]) -> lis
             raise BanditError(f"topic {name} needs cleanup.policy=delete")
     warnings = [
         f"topic {name} keeps producers' times, so arrival is estimated; message.timestamp.type=LogAppendTime is exact"
-        for name in settings.source_topics
-        if configs[name].get("message.timestamp.type") != "LogAppendTime"
+        for name in settings.all_source_topics
+        if name in configs and configs[name].get("message.timestamp.type") != "LogAppendTime"
     ]
     if int(configs[topic.shuffle].get("retention.bytes", -1)) >= 0:
         warnings.append(

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from stream_bandit.dashboard import routes as dashboard
 from stream_bandit.decisions.shapes import DecideRequest, Decisions
 from stream_bandit.errors import BanditError, Unavailable
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.mapping import SHAPES
 from stream_bandit.service import experiment_routes, metrics
 from stream_bandit.service.guard import DOCS_ASSETS
 from stream_bandit.service.openapi import complete_document, gives, reference, takes
@@ -52,7 +52,7 @@ def _ad_server_routes() -> APIRouter:
     def accept() -> None:
         """One event or an array. 202 means that Kafka has them all; one bad event refuses the whole array."""
 
-    for kind, shape in ("impressions", Impression), ("clicks", Click):
+    for kind, shape in SHAPES.items():
         body = takes({"oneOf": [reference(shape), {"type": "array", "items": reference(shape)}]})
         routes.post(
             f"/{kind}", name=kind, status_code=202, response_model=dict[str, int], openapi_extra=body

@@ -46,6 +46,10 @@ class DecideRoute:
             raise
         if request.unit is not None and chooser.experiment.sticky and not decisions[0].holdout:
             decisions = await worker.sticky.keep(chooser, request, decisions, int(1000 * began))
+        if request.unit is not None and (hasher := worker.unit_key.hasher):
+            unit_hash = hasher.text(request.unit)
+            for decision in decisions:
+                decision.unit_hash = unit_hash
         encoded = list(map(_encode, decisions))
         if worker.decision_log:
             worker.decision_log.add(encoded)

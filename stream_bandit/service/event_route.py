@@ -1,17 +1,20 @@
-"""POST /v1/impressions and /v1/clicks, for ad servers that send their events over HTTP."""
+"""POST /v1/impressions, /v1/clicks and /v1/conversions, for ad servers that send their events over HTTP."""
 
+import asyncio
 import re
+from contextlib import suppress
 
 import msgspec
 from starlette.exceptions import HTTPException
 
 from stream_bandit import limits
-from stream_bandit.errors import InvalidInput
-from stream_bandit.events.mapping import Kind
-from stream_bandit.events.shapes import Impression, check_integers
+from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.events.mapping import SHAPES, Kind
+from stream_bandit.events.shapes import Conversion, Impression, check_integers
 from stream_bandit.service import metrics
 from stream_bandit.service.bodies import decode_body
 from stream_bandit.service.worker import Worker
+from stream_bandit.store.installation import conversions_not_set_up, read_installation
 from stream_bandit.times import without_leap_second
 
 # msgspec refuses second 60.
@@ -22,9 +25,10 @@ class EventRoute:
     status = 202
     body_limit = limits.BODY_BYTES
 
-    def __init__(self, worker: Worker, kind: Kind, shape: type) -> None:
-        self._writer = worker.events
-        self._context_filter = worker.context_filter if shape is Impression else None
+    def __init__(self, worker: Worker, kind: Kind) -> None:
+        shape = SHAPES[kind]
+        self._worker = worker
+        self._is_set_up = kind != "conversions"
         self._kind = kind
         self._topic: str = getattr(worker.settings.topic, kind)
         self._is_read_plainly = worker.settings.is_read_plainly(kind)
@@ -45,11 +49,36 @@ class EventRoute:
             # A shorter event can hold no integer that is too long.
             if len(text) > limits.NAME_LENGTH:
                 check_integers(event, f"[{index}]." if events is decoded else "")
-        if self._context_filter and await self._context_filter.trim(events):
-            encoded = _encode(events)
-        await self._writer.write(self._topic, encoded)
+        if not self._is_set_up:
+            await self._check_set_up()
+        is_trimmed = self._kind == "impressions" and await self._worker.context_filter.trim(events)
+        is_hashed = self._kind != "clicks" and self._hash_units(events)
+        await self._worker.events.write(self._topic, _encode(events) if is_trimmed or is_hashed else encoded)
         self._accepted.inc(len(events))
         return b'{"accepted":%d}' % len(events)
+
+    async def _check_set_up(self) -> None:
+        """A write to a missing topic would only time out. While Redis cannot say, the write is tried."""
+        if self._worker.snapshots.problem:
+            return
+        with suppress(BanditError):
+            installation = await asyncio.to_thread(read_installation, self._worker.store)
+            if self._topic not in installation.streams:
+                raise HTTPException(409, f"{self._kind}: {conversions_not_set_up(self._worker.settings)}")
+            self._is_set_up = True
+
+    def _hash_units(self, events: list[Impression | Conversion]) -> bool:
+        """In place. Says whether any changed. Without the key an impression is still worth counting."""
+        hasher, has_changed = self._worker.unit_key.hasher, False
+        for event in events:
+            if (unit := event.unit) is None:
+                continue
+            if hasher and unit != "":
+                event.unit_hash = hasher.text(unit)
+            elif isinstance(event, Conversion) and not event.unit_hash:
+                raise Unavailable("the key that hashes units cannot be read from Redis or Kafka")
+            event.unit, has_changed = None, True
+        return has_changed
 
 
 def _without_leap_second(stamp: re.Match[bytes]) -> bytes:

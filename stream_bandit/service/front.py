@@ -9,7 +9,7 @@ from starlette.types import Message
 
 from stream_bandit import limits
 from stream_bandit.errors import BanditError
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.mapping import SHAPES
 from stream_bandit.service import metrics
 from stream_bandit.service.api import create_api
 from stream_bandit.service.decide_route import DecideRoute
@@ -32,8 +32,7 @@ class Front:
         self._api = create_api(worker)
         self._routes: dict[tuple[bytes, str], DecideRoute | EventRoute] = {
             (b"POST", "/v1/decide"): DecideRoute(worker),
-            (b"POST", "/v1/impressions"): EventRoute(worker, "impressions", Impression),
-            (b"POST", "/v1/clicks"): EventRoute(worker, "clicks", Click),
+            **{(b"POST", f"/v1/{kind}"): EventRoute(worker, kind) for kind in SHAPES},
         }
 
     def admit(self, request: Request) -> int:

@@ -6,7 +6,7 @@ import msgspec
 from fastapi import FastAPI
 
 from stream_bandit.decisions.shapes import DecideRequest, Decisions
-from stream_bandit.events.shapes import Click, Impression
+from stream_bandit.events.mapping import SHAPES
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.service.guard import OPEN_PATHS
 from stream_bandit.service.problems import MEDIA_TYPE, Problem
@@ -28,7 +28,7 @@ def gives(schema: dict[str, Any]) -> dict[str, Any]:
 
 def complete_document(api: FastAPI) -> None:
     document = api.openapi()
-    shapes = [DecideRequest, Decisions, Impression, Click, Problem]
+    shapes = [DecideRequest, Decisions, *SHAPES.values(), Problem]
     experiment = Experiment.model_json_schema(ref_template=_REFERENCE.format("{model}"))
     components = document.setdefault("components", {})
     schemas = components.setdefault("schemas", {})

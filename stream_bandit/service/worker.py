@@ -17,6 +17,7 @@ from stream_bandit.service.context_filter import ContextFilter
 from stream_bandit.service.decision_log import DecisionLog
 from stream_bandit.service.event_writer import EventWriter
 from stream_bandit.service.sticky import StickyArms
+from stream_bandit.service.unit_key import UnitKey
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
@@ -37,6 +38,7 @@ class Worker:
             fallback=partial(read_allocations, settings),
             on_change=_note_posteriors,
         )
+        self.unit_key = UnitKey(settings)
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
         self.context_filter = ContextFilter(self.snapshots, Store(settings, TIMEOUT_SECONDS))
         self.aside = Aside(settings)
@@ -48,12 +50,13 @@ class Worker:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Waits a little for the first snapshots, without which each decision would be a 503."""
+        """Waits a little for the first snapshots, without which each decision would be a 503, and for the key."""
         self.snapshots.start()
+        self.unit_key.start()
         upkeep = asyncio.create_task(self._keep_up())
         with suppress(TimeoutError):
             async with asyncio.timeout(_LOAD_SECONDS):
-                while not self.snapshots.is_loaded:
+                while not (self.snapshots.is_loaded and self.unit_key.has_looked):
                     await asyncio.sleep(0.01)
         # Otherwise each full collection walks every imported module, while requests wait.
         gc.freeze()
@@ -61,6 +64,7 @@ class Worker:
         yield
         upkeep.cancel()
         self.snapshots.stop()
+        self.unit_key.stop()
         self.sticky.close()
         self.aside.close()
         if self.decision_log:

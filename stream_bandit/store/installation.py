@@ -3,6 +3,7 @@
 import msgspec
 
 from stream_bandit.errors import BanditError, InvalidInput
+from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.times import DAY, format_duration
 
@@ -45,6 +46,12 @@ class Installation(msgspec.Struct):
     # No consumer runs until `resume` has accepted these.
     cuts: list[Cut] = []
 
+    def source_topics(self, settings: Settings) -> list[str]:
+        """Those that consumers read. The namespace's own conversions topic is one once `init` has set it up."""
+        return [
+            name for name in settings.all_source_topics if name in (*settings.source_topics, *self.streams)
+        ]
+
     def check_window(self, window: int, grace: int) -> None:
         if self.shuffle_retention is not None and window + grace + RETENTION_MARGIN > self.shuffle_retention:
             raise InvalidInput(
@@ -82,6 +89,10 @@ def not_installed(store: Store) -> BanditError:
         f"Redis at {store.address} has no namespace {store.namespace!r}: run `stream-bandit init` if it is new, "
         "or `stream-bandit rebuild` if Redis was wiped"
     )
+
+
+def conversions_not_set_up(settings: Settings) -> str:
+    return f"topic {settings.topic.conversions} is not set up for conversions yet: run `stream-bandit init`"
 
 
 def check_server(store: Store) -> list[str]:

@@ -26,6 +26,12 @@ def find_unit_key(store: Store) -> bytes | None:
     return key
 
 
+def restore_unit_key(store: Store, key: bytes) -> None:
+    """For a wiped Redis, before it has its installation again."""
+    with store.client() as client:
+        client.set(store.key("unit-key"), key)
+
+
 def claim_unit_key(store: Store, key: bytes | None = None) -> bytes:
     """Stores `key`, or a random one, unless another process was first. Returns the one that stands."""
     keys = [store.key("unit-key"), store.key("installation")]

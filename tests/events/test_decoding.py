@@ -241,7 +241,7 @@ def test_a_compound_id_does_not_depend_on_its_neighbours():
     assert ("got `bool` - at `req + slot`" in wrong, missing) == (True, "`slot` is missing")
 
 
-@pytest.mark.parametrize("title", ["Lists", "Snowplow", "Segment", "PostHog", "CloudEvents", "Debezium"])
+@pytest.mark.parametrize("title", ["Lists", "Conversions", "Snowplow", "Segment", "PostHog", "CloudEvents", "Debezium"])
 def test_the_manuals_mappings(title, tmp_path):
     section = (ROOT / "docs" / "topics.md").read_text().split(f"### {title}\n")[1]
     config, examples = (section.split(f"```{kind}\n")[1].split("```")[0] for kind in ("yaml", "json"))
@@ -252,7 +252,10 @@ def test_the_manuals_mappings(title, tmp_path):
         list(map(json.loads, examples.splitlines())),
     )
 
-    impression, *_, click = rows = rows_of(decoder, messages)
+    rows = rows_of(decoder, messages)
+    if title == "Conversions":
+        assert rows.pop() == {"unit": rows[0]["unit"], "event_id": "o1", "value": 39.9, "arms": ["red"]}
+    impression, *_, click = rows
     assert (impression["experiment"], impression["arm"]) == ("hero", "red")
     assert click["impression_id"] == impression["impression_id"]
     if title == "CloudEvents":

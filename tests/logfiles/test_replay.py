@@ -21,7 +21,9 @@ from stream_bandit.operations.rebuild import rebuild
 from stream_bandit.operations.replay import replay
 from stream_bandit.operations.transfer import export_experiments, import_experiments
 from stream_bandit.store.allocations import allocation_key
+from stream_bandit.store.units import read_unit_hasher
 from tests.faults.harness import delete_all_records
+from tests.service.calls import records
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until
@@ -80,6 +82,17 @@ def test_runs_killed_anywhere_send_each_impression_once(deployment, log, monkeyp
     impressions = [name for name in held(deployment, "impressions") if name.startswith("replay")]
     assert len(impressions) == len(set(impressions)) == 250
     assert len(set(held(deployment, "clicks")) & set(impressions)) == 25
+
+
+def test_a_column_of_units_is_sent_as_hashes_and_only_if_it_is_named(deployment, log):
+    log.path.write_text("arm,click,unit\na,1,ann\nb,0,\nb,0,7\n")
+    replay(deployment.settings, log, "other")
+    replay(deployment.settings, Log(log.path, {"unit": "unit"}), "banner")
+    sent, text = records(deployment, "impressions"), read_unit_hasher(deployment.store).text
+    assert {(one["experiment"], one.get("unit_hash"), "unit" in one) for one in sent} == {
+        ("other", None, False),
+        *(("banner", hashed, False) for hashed in (text("ann"), None, text(7))),
+    }
 
 
 def test_a_copy_is_declined_and_a_longer_log_adds_only_its_new_rows(deployment, log):

@@ -9,6 +9,7 @@ from stream_bandit import Decider, Decision, limits
 from stream_bandit.events.shapes import Impression
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import FEATURES, assert_follow_their_propensities, contextual_posterior
 from tests.service.calls import create, decide, metric, path_of, records, refusal
 from tests.support.waiting import wait_until
@@ -30,6 +31,7 @@ def test_a_decision_is_a_valid_impression_and_is_published(http, shared):
         "eligible_digest": "r00000000000000010000000000",
         "rate": 0.5,
         "context": {"device": "phone"},
+        "unit_hash": read_unit_hasher(shared.store).text("u1"),
     }
     assert msgspec.convert(decision, Impression).arm == "a"
     wait_until(lambda: decision in records(shared, "decisions"), 20)

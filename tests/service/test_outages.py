@@ -15,6 +15,7 @@ from stream_bandit.local.redis import RedisServer
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import posterior_after
 from tests.service.calls import decide, metric, path_of, records, refusal
 from tests.support.deployment import Deployment
@@ -97,9 +98,12 @@ def test_a_service_starts_from_the_allocations_topic_and_then_follows_redis(serv
     with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
         install(deployment)
         deployment.apply([{"name": "ads", "arms": ["c"]}])
+        hashed = read_unit_hasher(deployment.store).text("u")
         redis.stop()
         with httpx.Client(base_url=deployment.serve()) as http:
             assert serves_the_winner(http)
+            assert wait_until(lambda: decide(http, "ads", unit="u")[0].get("unit_hash"), 10) == hashed
+            assert http.post("/v1/conversions", json={"unit": "u"}).status_code == 202
             redis.start()
             wait_until(lambda: decide(http, "ads")[0]["arm"] == "c", 10)
 
@@ -115,6 +119,7 @@ def test_with_nothing_to_start_from_it_is_alive_but_not_ready(tmp_path):
         wait_until(lambda: nowhere in http.get("/readyz").text, 10)
         unready = http.post("/v1/decide", json={"experiment": "ads"})
         assert refusal(unready)[0] == refusal(http.get("/readyz"))[0] == 503
+        assert "hashes units" in http.post("/v1/conversions", json={"unit": "u"}).text
         assert "hunter2" not in unready.text + service.logs()
 
 

@@ -62,9 +62,10 @@ class SecuredKafka(KafkaCluster):
         account = {"sasl.username": user, "sasl.password": password} if user else {}
         return {**tls, "sasl.mechanism": mechanism, **account}
 
-    def provide(self, deployment, user):
-        """Does what `init --print` asks of an administrator, and no more."""
+    def provide(self, deployment, user, without=None):
+        """Does what `init --print` asks of an administrator, and no more. It leaves out the topic `without`."""
         plan = json.loads(deployment.cli("init", "--print", "--json").stdout)
+        plan = {part: [one for one in plan[part] if one["name"] != without] for part in ("topics", "acls")}
         topics = [
             NewTopic(each["name"], each["partitions"], config=each["config"]) for each in plan["topics"]
         ]

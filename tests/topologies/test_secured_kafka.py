@@ -33,7 +33,7 @@ def test_scram_with_only_the_listed_acls(kafka, deployment, certificates):
     check_loop(deployment, start_loop(deployment))
 
     with publisher_for(kafka, deployment, certificates, SECRET) as publisher:
-        publisher.impression(impression_id="own", experiment="banner", arm="blue")
+        publisher.impression(impression_id="own", experiment="banner", arm="blue", unit="ann")
         publisher.click("own")
     assert deployment.drain()["events"]["impressions"] == 401
     assert {arm["arm"]: arm["clicks"] for arm in deployment.report("banner")["arms"]}["blue"] == 1
@@ -44,8 +44,10 @@ def test_oauth_tokens_are_renewed(kafka, deployment):
     deployment.configure(
         kafka=kafka.login("OAUTHBEARER"), oauth_provider="tests.topologies.tokens:short_lived"
     )
-    kafka.provide(deployment, "oauth-user")
+    # The topics and rights that release 0.1.0 asked for are still enough.
+    kafka.provide(deployment, "oauth-user", without=deployment.settings.topic.conversions)
     url = start_loop(deployment)
+    assert "only conversions need" in deployment.cli("init").stdout
     check_loop(deployment, url)
     time.sleep(tokens.LIFETIME_SECONDS + 1)
     check_loop(deployment, url, "sidebar")
