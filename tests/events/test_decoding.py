@@ -241,7 +241,9 @@ def test_a_compound_id_does_not_depend_on_its_neighbours():
     assert ("got `bool` - at `req + slot`" in wrong, missing) == (True, "`slot` is missing")
 
 
-@pytest.mark.parametrize("title", ["Lists", "Conversions", "Snowplow", "Segment", "PostHog", "CloudEvents", "Debezium"])
+@pytest.mark.parametrize(
+    "title", ["Lists", "Conversions", "Snowplow", "Segment", "PostHog", "CloudEvents", "Debezium"]
+)
 def test_the_manuals_mappings(title, tmp_path):
     section = (ROOT / "docs" / "topics.md").read_text().split(f"### {title}\n")[1]
     config, examples = (section.split(f"```{kind}\n")[1].split("```")[0] for kind in ("yaml", "json"))
