@@ -1,4 +1,4 @@
-"""The changes that owners make to experiments: what is kept, what is refused, and what differs."""
+"""The changes that owners make to experiments: what is kept, and what is refused."""
 
 import json
 from collections.abc import Mapping
@@ -56,6 +56,16 @@ def with_arm(experiment: Experiment, name: str, fields: Mapping[str, Any]) -> Ex
     return with_fields(experiment, arms=list(arms.values()))
 
 
+def without_arm(experiment: Experiment, name: str) -> Experiment:
+    return with_fields(experiment, arms=[arm.model_dump() for arm in experiment.arms if arm.name != name])
+
+
+def switches_in(experiment: Experiment) -> list[tuple[str | None, str]]:
+    """The fields that it mentions, of those that are otherwise kept: each as an arm or None, and a field."""
+    own = [(None, field) for field in _KEPT_UNLESS_MENTIONED if field in experiment.model_fields_set]
+    return [*own, *((arm.name, "paused") for arm in experiment.arms if "paused" in arm.model_fields_set)]
+
+
 def keep_unmentioned(current: Experiment, wanted: Experiment) -> Experiment:
     """`wanted`, with the pauses, excluded periods and freeze of `current` that it says nothing about."""
     fields = current.model_dump(include=set(_KEPT_UNLESS_MENTIONED) - wanted.model_fields_set)
@@ -90,32 +100,6 @@ def check_compatible(current: Experiment, wanted: Experiment) -> None:
         f"{field}: {change} would make the stored counts mean something else. Give the experiment a new "
         "name, or start it again from no counts with `apply --reset NAME` (over HTTP, `?reset=true`)"
     )
-
-
-def differences(before: Experiment | None, after: Experiment) -> list[str]:
-    """One line for each thing added (+), removed (-) or changed (~)."""
-    if before is None:
-        fields = after.model_dump(exclude_defaults=True, exclude={"name", "arms"})
-        lines = [f"+ {field}: {quoted(value)}" for field, value in fields.items()]
-    else:
-        lines = _changed("", before.model_dump(exclude={"arms"}), after.model_dump(exclude={"arms"}))
-    old_arms = before.arms_by_name if before else {}
-    for arm in after.arms:
-        if arm.name in old_arms:
-            lines += _changed(f"arm {quoted(arm.name)} ", old_arms[arm.name].model_dump(), arm.model_dump())
-        else:
-            details = arm.model_dump(exclude_defaults=True, exclude={"name"})
-            lines.append(f"+ arm {quoted(arm.name)} {quoted(details) if details else ''}".rstrip())
-    lines += [f"- arm {quoted(name)}" for name in old_arms if name not in after.arms_by_name]
-    if not lines and list(old_arms) != list(after.arms_by_name):
-        lines.append("~ the order of the arms")
-    return lines
-
-
-def _changed(prefix: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    # Compared as text, since Python takes true and 1 in a payload as equal.
-    texts = ((field, quoted(before[field]), quoted(value)) for field, value in after.items())
-    return [f"~ {prefix}{field}: {old} -> {new}" for field, old, new in texts if old != new]
 
 
 def quoted(value: object) -> str:

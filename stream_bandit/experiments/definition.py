@@ -10,7 +10,16 @@ from pydantic_core import to_json
 
 from stream_bandit import limits
 from stream_bandit.experiments.checks import check_experiment
-from stream_bandit.experiments.fields import ConversionRule, Definition, Holdout, Name, Period, Prior, Share
+from stream_bandit.experiments.fields import (
+    ConversionRule,
+    Definition,
+    Holdout,
+    Name,
+    Period,
+    Prior,
+    Share,
+    Url,
+)
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE, Duration, Time
 
@@ -25,6 +34,7 @@ else:
 class Arm(Definition):
     name: Name
     payload: JsonValue = None
+    url: Url | None = Field(None, description="Where a click on this arm leads.")
     value: float | None = Field(
         None, ge=0, le=limits.REWARD_VALUE, description="What one click on this arm is worth."
     )

@@ -1,14 +1,17 @@
 """The small parts of which definitions are made."""
 
+from contextlib import suppress
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from stream_bandit import limits
 from stream_bandit.times import DAY, Duration, Time
 
 # The default floor starts here, and shrinks as traffic grows.
 FIRST_FLOOR = 0.01
+URL_LENGTH = 4096
 
 
 def _integer_as_text(value: object) -> object:
@@ -21,6 +24,17 @@ def _refuse_boolean(value: object) -> object:
     return value
 
 
+def _check_url(url: str) -> str:
+    """It is kept as typed. Browsers read a backslash as a slash, which could lead them to another host."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if is_whole and url.isprintable() and not {" ", "\\"} & set(url):
+            return url
+    raise ValueError("expected an address that starts with http:// or https://, with no spaces")
+
+
+Url = Annotated[str, Field(max_length=URL_LENGTH), AfterValidator(_check_url)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), BeforeValidator(_integer_as_text)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_boolean)]
 

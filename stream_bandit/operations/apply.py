@@ -1,36 +1,40 @@
 """Changes experiments in Redis: read, change, and write only if no one else has written meanwhile."""
 
+import getpass
+import os
 import random
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from stream_bandit.errors import InvalidInput, Unavailable
-from stream_bandit.experiments.changes import (
-    UnknownExperiment,
-    check_compatible,
-    differences,
-    keep_unmentioned,
-    quoted,
-)
+from stream_bandit.experiments.changes import UnknownExperiment, check_compatible, keep_unmentioned, quoted
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
+from stream_bandit.experiments.edits import Edit, edits_between
+from stream_bandit.experiments.history import Action, Author, Entry, reverted
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment, read_experiments, write_experiments
+from stream_bandit.store.history import read_history
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.presence import server_time
 from stream_bandit.store.sweep import sweep
 from stream_bandit.store.versioned import new_version
+from stream_bandit.times import format_time
 
 _ATTEMPTS = 50
 
 
-class Change(NamedTuple):
+@dataclass
+class Change:
     before: StoredExperiment | None
     after: StoredExperiment
+    is_revert: bool = False
 
     @property
-    def action(self) -> str:
+    def action(self) -> Action | Literal["unchanged"]:
         if self.before is None:
             return "created"
         if self.before.version == self.after.version:
@@ -39,115 +43,157 @@ class Change(NamedTuple):
             return "reset"
         if self.before.archived != self.after.archived:
             return "archived" if self.after.archived else "restored"
-        return "updated"
+        return "reverted" if self.is_revert else "updated"
 
-    @property
-    def differences(self) -> list[str]:
-        if self.action == "unchanged":
-            return []
-        return differences(self.before.definition if self.before else None, self.after.definition)
+    @cached_property
+    def edits(self) -> list[Edit]:
+        return [] if self.before is self.after else edits_between(self.before, self.after)
 
 
 Precondition = Callable[[StoredExperiment | None], None]
 
 
-def apply_experiments(
-    store: Store,
-    experiments: Sequence[Experiment],
-    grace: int,
-    reset: Collection[str] = (),
-    dry_run: bool = False,
-    precondition: Precondition | None = None,
-) -> list[Change]:
-    """Creates or updates all of the experiments or none. Those named in `reset` start from no counts."""
-    installation = read_installation(store)
+def local_author(via: str) -> Author:
+    """Whoever runs this process."""
+    try:
+        return Author(getpass.getuser(), via)
+    except OSError:
+        # A container's user may have no name.
+        return Author(f"user {os.getuid()}", via)
 
-    def plan(wanted: Experiment, before: StoredExperiment | None) -> Change:
-        if precondition:
-            precondition(before)
-        try:
-            installation.check_window(wanted.window, grace)
+
+@dataclass(frozen=True)
+class Editor:
+    """Makes changes in one author's name, and records each in its experiment's history.
+
+    `precondition` sees each experiment as it is read, and `review` all the changes before they are written. Either
+    may raise to stop them, and may be called more than once."""
+
+    store: Store
+    grace: int
+    author: Author
+    dry_run: bool = False
+    precondition: Precondition = lambda _stored: None
+    review: Callable[[list[Change]], None] = lambda _changes: None
+
+    def apply(self, experiments: Sequence[Experiment], reset: Collection[str] = ()) -> list[Change]:
+        """Creates or updates all of the experiments or none. Those named in `reset` start from no counts."""
+        installation = read_installation(self.store)
+
+        def plan(wanted: Experiment, before: StoredExperiment | None) -> Change:
+            self.precondition(before)
+            try:
+                installation.check_window(_longest_wait(wanted), self.grace)
+                if before is None:
+                    return Change(None, _first_version(wanted))
+                wanted = keep_unmentioned(before.definition, wanted)
+                if wanted.name in reset:
+                    return Change(before, _first_version(wanted, reset_at=server_time(self.store)))
+                return self._revised(before, wanted, archived=False)
+            except InvalidInput as error:
+                if len(experiments) == 1:
+                    raise
+                raise type(error)(f"{quoted(wanted.name)}: {error}") from None
+
+        def plan_all() -> list[Change]:
+            stored = read_experiments(self.store, [experiment.name for experiment in experiments])
+            return [plan(experiment, stored.get(experiment.name)) for experiment in experiments]
+
+        changes = self._write(plan_all)
+        ended = [change.before.generation for change in changes if change.before and change.action == "reset"]
+        if ended and not self.dry_run:
+            # The reset stands whatever happens here, and consumers sweep too.
+            with suppress(Unavailable):
+                sweep(self.store, installation.shuffle_partitions, ended)
+        return changes
+
+    def update(self, name: str, change: Callable[[Experiment], Experiment]) -> Change:
+        """`change` may be called more than once. Raises UnknownExperiment, also for an archived one."""
+
+        def plan(before: StoredExperiment) -> Change:
+            if before.archived:
+                raise UnknownExperiment(name)
+            return self._revised(before, change(before.definition), archived=False)
+
+        return self._write_one(name, plan)
+
+    def set_archived(self, name: str, archived: bool) -> Change:
+        """An archived experiment is not served, and keeps its counts."""
+        return self._write_one(name, lambda before: self._revised(before, before.definition, archived))
+
+    def revert(self, name: str, to: str | None = None) -> Change:
+        """Goes back to the version that begins with `to`, or else undoes the last change. That is a change too."""
+
+        def plan(before: StoredExperiment) -> Change:
+            history = read_history(self.store, name)
+            # Changes made since `before` was read will fail the write, which is then planned again.
+            versions = [entry.previous for entry in history]
+            if before.version in versions:
+                history = history[: versions.index(before.version)]
+            change = self._revised(before, *reverted(before, history, to))
+            change.is_revert = True
+            return change
+
+        return self._write_one(name, plan)
+
+    def _revised(self, before: StoredExperiment, definition: Experiment, archived: bool) -> Change:
+        check_compatible(before.definition, definition)
+        # A pause must go through whatever the topic keeps, so only a longer wait is checked.
+        if not archived and (before.archived or _longest_wait(definition) > _longest_wait(before.definition)):
+            read_installation(self.store).check_window(_longest_wait(definition), self.grace)
+        changed = {"definition": definition, "version": new_version(), "archived": archived}
+        change = Change(before, before.model_copy(update=changed))
+        return change if change.edits else Change(before, before)
+
+    def _write_one(self, name: str, plan: Callable[[StoredExperiment], Change]) -> Change:
+        def read_and_plan() -> list[Change]:
+            self.precondition(before := read_experiment(self.store, name))
             if before is None:
-                return Change(None, _first_version(wanted))
-            wanted = keep_unmentioned(before.definition, wanted)
-            if wanted.name in reset:
-                return Change(before, _first_version(wanted, reset_at=server_time(store)))
-            return _revised(before, wanted)
-        except InvalidInput as error:
-            if len(experiments) == 1:
-                raise
-            raise type(error)(f"{quoted(wanted.name)}: {error}") from None
+                raise UnknownExperiment(name)
+            return [plan(before)]
 
-    def plan_all() -> list[Change]:
-        stored = read_experiments(store, [experiment.name for experiment in experiments])
-        return [plan(experiment, stored.get(experiment.name)) for experiment in experiments]
+        return self._write(read_and_plan)[0]
 
-    if dry_run:
-        return plan_all()
-    changes = _write(store, plan_all)
-    if retired := [before.generation for before, _ in changes if before and before.definition.name in reset]:
-        # The reset stands whatever happens here, and consumers sweep too.
-        with suppress(Unavailable):
-            sweep(store, installation.shuffle_partitions, retired)
-    return changes
+    def _write(self, plan: Callable[[], list[Change]]) -> list[Change]:
+        for attempt in range(_ATTEMPTS):
+            self.review(changes := plan())
+            if self.dry_run or self._try_writing(changes):
+                return changes
+            time.sleep(random.uniform(0, 0.002 * attempt))
+        raise Unavailable("others keep changing the same experiments; try again")
 
-
-def update_experiment(
-    store: Store,
-    name: str,
-    change: Callable[[Experiment], Experiment],
-    precondition: Precondition | None = None,
-) -> StoredExperiment:
-    """`change` may be called more than once. Raises UnknownExperiment, also for an archived one."""
-
-    def plan() -> list[Change]:
-        before = _read(store, name, precondition)
-        if before is None or before.archived:
-            raise UnknownExperiment(name)
-        return [_revised(before, change(before.definition))]
-
-    return _write(store, plan)[0].after
+    def _try_writing(self, changes: list[Change]) -> bool:
+        now = format_time(server_time(self.store))
+        written, expected, entries = [], {}, {}
+        for change in changes:
+            if (action := change.action) == "unchanged":
+                continue
+            name, previous = change.after.definition.name, change.before.version if change.before else None
+            entry = Entry(
+                version=change.after.version,
+                previous=previous,
+                time=now,
+                by=self.author.by,
+                via=self.author.via,
+                action=action,
+                edits=change.edits,
+            )
+            written.append(change.after)
+            expected[name], entries[name] = previous or "", [entry]
+        return not written or write_experiments(self.store, written, expected, entries)
 
 
-def archive_experiment(store: Store, name: str, precondition: Precondition | None = None) -> StoredExperiment:
-    """Stops it being served, and keeps its counts. Applying it again restores it."""
-
-    def plan() -> list[Change]:
-        if (before := _read(store, name, precondition)) is None:
-            raise UnknownExperiment(name)
-        return [_revised(before, before.definition, archived=True)]
-
-    return _write(store, plan)[0].after
+def apply_experiments(
+    store: Store, experiments: Sequence[Experiment], grace: int, reset: Collection[str] = ()
+) -> list[Change]:
+    """As `apply --force` would, for a program's own experiments, such as the demo's."""
+    return Editor(store, grace, local_author("apply")).apply(experiments, reset)
 
 
-def _read(store: Store, name: str, precondition: Precondition | None) -> StoredExperiment | None:
-    stored = read_experiment(store, name)
-    if precondition:
-        precondition(stored)
-    return stored
+def _longest_wait(experiment: Experiment) -> int:
+    return experiment.window + experiment.conversion_window
 
 
 def _first_version(definition: Experiment, reset_at: int = 0) -> StoredExperiment:
     generation, version = new_version(), new_version()
     return StoredExperiment(definition=definition, generation=generation, version=version, reset_at=reset_at)
-
-
-def _revised(before: StoredExperiment, definition: Experiment, archived: bool = False) -> Change:
-    check_compatible(before.definition, definition)
-    # Comparing the texts settles most cases, and is far quicker than listing no differences.
-    is_same = before.definition.model_dump_json() == definition.model_dump_json()
-    if archived == before.archived and (is_same or not differences(before.definition, definition)):
-        return Change(before, before)
-    changed = {"definition": definition, "version": new_version(), "archived": archived}
-    return Change(before, before.model_copy(update=changed))
-
-
-def _write(store: Store, plan: Callable[[], list[Change]]) -> list[Change]:
-    for attempt in range(_ATTEMPTS):
-        changes = plan()
-        changed = [change for change in changes if change.action != "unchanged"]
-        expected = {after.definition.name: before.version if before else "" for before, after in changed}
-        if not changed or write_experiments(store, [change.after for change in changed], expected):
-            return changes
-        time.sleep(random.uniform(0, 0.002 * attempt))
-    raise Unavailable("others keep changing the same experiments; try again")

@@ -14,18 +14,23 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.fields import FIRST_FLOOR
+from stream_bandit.experiments.history import Entry
 from stream_bandit.models.posterior import Posterior
+from stream_bandit.operations.apply import local_author
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiments, write_experiments
+from stream_bandit.store.history import parse_entry, read_history
 from stream_bandit.store.joins import upgrade_layout
 from stream_bandit.store.ledger import append_delta
 from stream_bandit.store.posteriors import read_posterior, write_posteriors
+from stream_bandit.store.presence import server_time
 from stream_bandit.store.replays import Replay, decode_replay, read_replays, restore_replays
 from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
+from stream_bandit.times import format_time
 
 FORMAT = 2
 
@@ -60,6 +65,9 @@ class _Exported(msgspec.Struct):
     retired: _Table | None = None
     # Of a frozen experiment, which its counts no longer give.
     posterior: bytes | None = None
+    version: str | None = None
+    # Each is an Entry, which has a format of its own.
+    history: list[msgspec.Raw] = []
 
 
 class _Imported(NamedTuple):
@@ -68,6 +76,8 @@ class _Imported(NamedTuple):
     retired: Counts | None
     replays: list[Replay]
     posterior: Posterior | None
+    exported_version: str | None
+    history: list[Entry]
 
 
 class _Versioned(msgspec.Struct):
@@ -107,19 +117,30 @@ def import_experiments(settings: Settings, path: Path) -> int:
             some = ", ".join(map(repr, list(taken)[:5])) + " and more" * (len(taken) > 5)
             raise BanditError(f"nothing was imported: this namespace has {some} already")
         for one in read:
-            installation.check_window(one.stored.definition.window, settings.grace)
+            definition = one.stored.definition
+            installation.check_window(definition.window + definition.conversion_window, settings.grace)
         # Counts first: until the definitions follow, nothing can reach them.
         with spared(store, [one.stored.generation for one in read]):
-            for stored, counts, retired, replays, posterior in read:
+            for stored, counts, retired, replays, posterior, *_ in read:
                 append_delta(store, {stored.generation: counts})
                 if retired:
                     append_retired(store, stored.generation, retired)
                 if posterior:
                     write_posteriors(store, {stored.generation: posterior})
                 restore_replays(store, stored.generation, replays)
-            if not write_experiments(store, [one.stored for one in read], dict.fromkeys(names, "")):
+            now = server_time(store)
+            history = {one.stored.definition.name: [*one.history, _import_entry(one, now)] for one in read}
+            if not write_experiments(store, [one.stored for one in read], dict.fromkeys(names, ""), history):
                 raise BanditError("nothing was imported: one of the experiments was created meanwhile")
     return len(read)
+
+
+def _import_entry(imported: _Imported, now: int) -> Entry:
+    by, via = local_author("import")
+    version, previous = imported.stored.version, imported.exported_version
+    return Entry(
+        version=version, previous=previous, time=format_time(now), by=by, via=via, action="imported", edits=[]
+    )
 
 
 def _export(store: Store, stored: StoredExperiment, counts: Counts, retired: Counts) -> _Exported:
@@ -138,6 +159,8 @@ def _export(store: Store, stored: StoredExperiment, counts: Counts, retired: Cou
         pairs,
         totals,
         posterior.encode() if posterior else None,
+        stored.version,
+        [msgspec.Raw(msgspec.json.encode(one)) for one in read_history(store, stored.definition.name)],
     )
 
 
@@ -176,7 +199,8 @@ def _restore(exported: _Exported, version: int) -> _Imported:
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )
     posterior = Posterior.decode(exported.posterior) if exported.posterior else None
-    return _Imported(stored, counts, retired, list(map(decode_replay, exported.replays)), posterior)
+    replays, history = list(map(decode_replay, exported.replays)), list(map(parse_entry, exported.history))
+    return _Imported(stored, counts, retired, replays, posterior, exported.version, history)
 
 
 def _counts_in(table: _Table, experiment: str) -> Counts:

@@ -13,20 +13,25 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
-from stream_bandit.analysis.reading import read_report
+from stream_bandit.analysis.reading import find_experiment, read_report
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.experiments.changes import UnknownExperiment, parse_arm, parse_experiment, with_arm
-from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
-from stream_bandit.operations.apply import (
-    Precondition,
-    apply_experiments,
-    archive_experiment,
-    update_experiment,
+from stream_bandit.experiments.changes import (
+    UnknownExperiment,
+    parse_arm,
+    parse_experiment,
+    with_arm,
+    without_arm,
 )
+from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
+from stream_bandit.experiments.history import Author, History
+from stream_bandit.experiments.slips import UnknownArm, with_patched_arm
+from stream_bandit.operations.apply import Change, Editor, Precondition
 from stream_bandit.service.bodies import decode_body
+from stream_bandit.service.guard import Guard
 from stream_bandit.service.openapi import gives, reference, takes
 from stream_bandit.service.worker import Worker
 from stream_bandit.store.experiments import read_experiment, watch_experiments
+from stream_bandit.store.history import KEPT_CHANGES, read_history
 
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 _Handler = Callable[..., Response | Awaitable[Response]]
@@ -40,6 +45,10 @@ class _NamedRoute(APIRoute):
         if found:
             found["path_params"] = {key: unquote(value) for key, value in found["path_params"].items()}
         return match, found
+
+
+async def _read_body(request: Request) -> bytes:
+    return await request.body()
 
 
 async def _read_fields(request: Request) -> dict[str, Any]:
@@ -60,11 +69,22 @@ async def _read_precondition(
 
 
 _Fields = Annotated[dict[str, Any], Depends(_read_fields)]
-_Precondition = Annotated[Precondition, Depends(_read_precondition)]
+
+
+async def _make_editor(
+    request: Request, precondition: Annotated[Precondition, Depends(_read_precondition)]
+) -> Editor:
+    worker: Worker = request.app.state.worker
+    caller = request.app.state.guard.caller(request.headers.get("authorization", "").encode("latin-1"))
+    return Editor(worker.store, worker.settings.grace, Author(caller, "http"), precondition=precondition)
+
+
+_Editor = Annotated[Editor, Depends(_make_editor)]
 
 
 def add_routes(api: FastAPI, worker: Worker) -> None:
     store = worker.store
+    api.state.worker, api.state.guard = worker, Guard(worker.settings)
     # Kept, so that a list parses only the definitions that have changed since the last one.
     watcher, listing = watch_experiments(store), threading.Lock()
 
@@ -74,10 +94,11 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
             f"/v1/experiments{path}", handler, methods=[method], route_class_override=_NamedRoute, **options
         )
 
-    def serve_at_once() -> None:
+    def served(change: Change, status: int = 200) -> Response:
         # The change is stored whatever happens here, and the next refresh would bring it.
         with suppress(BanditError):
             worker.snapshots.refresh()
+        return Response(status_code=204) if status == 204 else _respond(change.after, status)
 
     @route("GET", "", responses={})
     def list_experiments(
@@ -103,37 +124,78 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
         """Results per arm and the verdict: the same as `stream-bandit report --json`."""
         return Response((await worker.aside.answer(read_report, name)).json, media_type="application/json")
 
+    @route("GET", "/{name}/history", responses={})
+    def history(
+        name: str,
+        last: Annotated[int, Query(ge=1, le=KEPT_CHANGES, description="Only the newest.")] = KEPT_CHANGES,
+    ) -> Response:
+        """Who changed it, when and how, oldest first: the same as `stream-bandit history --json`."""
+        find_experiment(store, name)
+        return Response(
+            msgspec.json.encode(History(read_history(store, name, last))), media_type="application/json"
+        )
+
+    @route("POST", "/{name}/revert")
+    def revert(
+        name: str,
+        editor: _Editor,
+        body: Annotated[bytes, Depends(_read_body)],
+        to: Annotated[str | None, Query(description="The version to go back to.")] = None,
+    ) -> Response:
+        """Undoes the last change, or goes back to a version."""
+        # To pass over a version in the body would undo another change than was meant.
+        if body and decode_body(_OBJECT, body):
+            raise InvalidInput("body: this route takes none; give a version as `?to=`")
+        return served(editor.revert(name, to))
+
     @route("PUT", "/{name}", openapi_extra=takes(reference(Experiment)))
     def put_experiment(
         name: str,
         fields: _Fields,
-        precondition: _Precondition,
+        editor: _Editor,
         reset: Annotated[bool, Query(description="Start again from no counts.")] = False,
     ) -> Response:
         """Creates (201), replaces or restores it. Pauses that the body does not mention are kept."""
         wanted = parse_experiment({"name": name} | fields)
         if wanted.name != name:
             raise InvalidInput("name: differs from the name in the path")
-        grace, resets = worker.settings.grace, [name] * reset
-        [change] = apply_experiments(store, [wanted], grace, resets, precondition=precondition)
-        serve_at_once()
-        return _respond(change.after, 201 if change.action in ("created", "restored") else 200)
+        [change] = editor.apply([wanted], [name] * reset)
+        return served(change, 201 if change.action in ("created", "restored") else 200)
 
     @route("DELETE", "/{name}", status_code=204, responses={})
-    def delete_experiment(name: str, precondition: _Precondition) -> Response:
+    def delete_experiment(name: str, editor: _Editor) -> Response:
         """Archives it: it is no longer served, and its counts are kept."""
-        archive_experiment(store, name, precondition)
-        serve_at_once()
-        return Response(status_code=204)
+        return served(editor.set_archived(name, True), 204)
 
     @route("PATCH", "/{name}/arms/{arm}", openapi_extra=takes(_arm_fields_schema()))
-    def patch_arm(name: str, arm: str, fields: _Fields, precondition: _Precondition) -> Response:
-        """Adds an arm, or changes the given fields of one."""
-        if parse_arm({"name": arm} | fields).name != arm:
-            raise InvalidInput("name: an arm is known by its name, for good; add another arm instead")
-        stored = update_experiment(store, name, lambda current: with_arm(current, arm, fields), precondition)
-        serve_at_once()
-        return _respond(stored)
+    def patch_arm(name: str, arm: str, fields: _Fields, editor: _Editor) -> Response:
+        """Changes the given fields of an arm. One that is not listed is added, unless its name looks like a slip."""
+        _check_arm(arm, fields)
+        return served(editor.update(name, lambda current: with_patched_arm(current, arm, fields)))
+
+    @route("PUT", "/{name}/arms/{arm}", openapi_extra=takes(_arm_fields_schema()))
+    def put_arm(name: str, arm: str, fields: _Fields, editor: _Editor) -> Response:
+        """Adds an arm (201) or replaces one. A pause that the body does not mention is kept."""
+        whole = _check_arm(arm, fields).model_dump(exclude={"paused"} - fields.keys())
+        change = editor.update(name, lambda current: with_arm(current, arm, whole))
+        return served(change, 200 if change.before and arm in change.before.definition.arms_by_name else 201)
+
+    @route("DELETE", "/{name}/arms/{arm}")
+    def delete_arm(name: str, arm: str, editor: _Editor) -> Response:
+        """Takes an arm off the list. Its counts stay."""
+
+        def remove(current: Experiment) -> Experiment:
+            if arm not in current.arms_by_name:
+                raise UnknownArm(arm)
+            return without_arm(current, arm)
+
+        return served(editor.update(name, remove))
+
+
+def _check_arm(name: str, fields: dict[str, Any]) -> Arm:
+    if (arm := parse_arm({"name": name} | fields)).name != name:
+        raise InvalidInput("name: an arm is known by its name, for good; add another arm instead")
+    return arm
 
 
 def _respond(stored: StoredExperiment, status: int = 200) -> Response:

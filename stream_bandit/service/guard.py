@@ -1,5 +1,6 @@
 """Who may call what: API keys, or without them only programs on this machine and the service's own pages."""
 
+import hashlib
 import ipaddress
 from collections.abc import Iterable, Mapping
 from hmac import compare_digest
@@ -54,6 +55,12 @@ class Guard:
         if origin and origin.partition(b"://")[2] != host and _host_name(origin) not in self._allowed_hosts:
             raise HTTPException(403, "Origin: pages from other origins may not call this service")
         return None
+
+    def caller(self, authorization: bytes) -> str:
+        """Who made a request that has passed the check."""
+        if not self._all_keys:
+            return "anonymous"
+        return f"key {hashlib.sha256(authorization[7:]).hexdigest()[:4]}"
 
     def _check_key(self, path: str, authorization: bytes) -> None:
         is_deciding = path in DECIDING_PATHS

@@ -1,12 +1,16 @@
 """Experiment definitions in Redis, by name."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
 
 from pydantic import ValidationError
 
-from stream_bandit.errors import BanditError, describe_invalid
+from stream_bandit.errors import BanditError, Unavailable, describe_invalid
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.history import Entry
 from stream_bandit.store.connection import Store
+from stream_bandit.store.history import encode_entry, history_key, trim_history
 from stream_bandit.store.versioned import VersionedHash, Watcher
 
 
@@ -28,13 +32,26 @@ def read_experiments(store: Store, names: Sequence[str] | None = None) -> dict[s
     return dict(sorted((stored.definition.name, stored) for stored in map(_decode, filter(None, blobs))))
 
 
-def write_experiments(store: Store, changed: list[StoredExperiment], expected: Mapping[str, str]) -> bool:
-    """Writes all or none. `expected` holds the version that each name must have now, "" for a new one."""
-    entries = {
+def write_experiments(
+    store: Store,
+    changed: list[StoredExperiment],
+    expected: Mapping[str, str],
+    history: Mapping[str, Sequence[Entry]] = MappingProxyType({}),
+) -> bool:
+    """Writes all or none. `expected` holds the version that each name must have now, "" for a new one, and `history`
+    what to add to its history."""
+    blobs = {
         stored.definition.name: (stored.version, stored.model_dump_json(exclude_defaults=True).encode())
         for stored in changed
     }
-    return _definitions(store).write(entries, expected)
+    appended = [(history_key(store, name), encode_entry(one)) for name in history for one in history[name]]
+    if not _definitions(store).write(blobs, expected, appended):
+        return False
+    # The change stands whatever happens here, and the next one trims too.
+    with suppress(Unavailable):
+        for name in history:
+            trim_history(store, name)
+    return True
 
 
 def watch_experiments(store: Store, lenient: bool = False) -> Watcher[StoredExperiment]:

@@ -1,7 +1,7 @@
 """A Redis hash that many processes follow cheaply: one small read tells whether anything has changed."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,15 +9,17 @@ import msgspec
 from stream_bandit.store.connection import Store
 
 _WRITE = """#!lua
-local values, versions, head, recent = unpack(KEYS)
-for i = 3, #ARGV, 4 do
+local values, versions, head, recent = unpack(KEYS, 1, 4)
+local last = #ARGV - (#KEYS - 4)
+for i = 3, last, 4 do
   local expected = ARGV[i + 1]
   if expected ~= '*' and (redis.call('HGET', versions, ARGV[i]) or '') ~= expected then return 0 end
 end
-for i = 3, #ARGV, 4 do
+for i = 3, last, 4 do
   redis.call('HSET', versions, ARGV[i], ARGV[i + 2])
   redis.call('HSET', values, ARGV[i], ARGV[i + 3])
 end
+for i = 5, #KEYS do redis.call('RPUSH', KEYS[i], ARGV[last + i - 4]) end
 redis.call('SET', head, ARGV[1])
 redis.call('LPUSH', recent, ARGV[2], ARGV[1])
 redis.call('LTRIM', recent, 0, 31)
@@ -56,13 +58,19 @@ class VersionedHash:
             return blob
 
     def write(
-        self, entries: Mapping[str, tuple[str, bytes]], expected: Mapping[str, str] | None = None
+        self,
+        entries: Mapping[str, tuple[str, bytes]],
+        expected: Mapping[str, str] | None = None,
+        appended: Sequence[tuple[str, bytes]] = (),
     ) -> bool:
-        """Stores each field's version and value, unless a field in `expected` has another version now."""
+        """Stores each field's version and value, unless a field in `expected` has another version now.
+
+        In the same step, each of `appended` is added to the list that its key names."""
         arguments: list[str | bytes] = [new_version(), msgspec.msgpack.encode(list(entries))]
         for field, (version, blob) in entries.items():
             arguments += [field, (expected or {}).get(field, "*"), version, blob]
-        return bool(self.store.run(_WRITE, [self.values, self.versions, self.head, self.recent], arguments))
+        keys = [self.values, self.versions, self.head, self.recent, *(key for key, _ in appended)]
+        return bool(self.store.run(_WRITE, keys, [*arguments, *(item for _, item in appended)]))
 
 
 class Watcher[Value]:

@@ -11,7 +11,6 @@ from stream_bandit.decisions.allocation import build_allocation, snapshot_in
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import with_arm
 from stream_bandit.kafka.allocations import read_allocations
-from stream_bandit.operations.apply import archive_experiment, update_experiment
 from tests.decisions.given import NOW, posterior_after, stored_experiment
 from tests.examples.vectors import DOCS, SCHEMA, VECTORS, expected_of, schema
 from tests.service.calls import records
@@ -105,9 +104,9 @@ def test_the_consumer_publishes_fits_pauses_and_archiving(deployment):
     )
     deployment.send("clicks", ({"impression_id": n} for n in range(0, 200, 2)))
     wait_until(lambda: published()["shares"]["a"] > 0.95, 30)
-    update_experiment(deployment.store, "ads/1", lambda one: with_arm(one, "a", {"paused": True}))
+    deployment.editor.update("ads/1", lambda one: with_arm(one, "a", {"paused": True}))
     wait_until(lambda: published()["shares"] == {"b": 1.0}, 10)
-    archived = archive_experiment(deployment.store, "ads/1")
+    archived = deployment.editor.set_archived("ads/1", True).after
     wait_until(lambda: published()["archived"] and published() in records(deployment, "allocations"), 10)
     assert published()["arms"] == []
     assert [stored for stored, _ in read_allocations(deployment.settings)] == [archived]

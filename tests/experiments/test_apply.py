@@ -3,7 +3,7 @@ import pytest
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import IncompatibleChange, parse_experiment, with_arm, with_fields
 from stream_bandit.models.posterior import Posterior
-from stream_bandit.operations.apply import apply_experiments, archive_experiment, update_experiment
+from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment, read_experiments
 from stream_bandit.store.ledger import Checkpoint, write_checkpoint
@@ -45,11 +45,10 @@ def test_the_command_shows_the_difference_and_a_dry_run_changes_nothing(deployme
     assert not read_experiment(store, "omitted").archived
 
 
-def test_what_the_file_does_not_mention_is_kept(store):
+def test_what_the_file_does_not_mention_is_kept(deployment, store):
     apply(store, {"arms": ["a", "b"]})
     period = {"start": "2027-01-01", "end": "2027-01-02"}
-    update_experiment(
-        store,
+    deployment.editor.update(
         "ads",
         lambda one: with_fields(with_arm(one, "a", {"paused": True}), excluded=[period], frozen=True),
     )
@@ -59,7 +58,7 @@ def test_what_the_file_does_not_mention_is_kept(store):
     assert change.after.definition == parse_experiment({"name": "ads", "arms": ["a"]})
 
 
-def test_a_change_of_meaning_refuses_the_whole_file_until_it_is_reset(store):
+def test_a_change_of_meaning_refuses_the_whole_file_until_it_is_reset(deployment, store):
     outcomes = {"arms": ["a"], "reward": "outcome", "outcomes": {"click": 1}}
     [first] = apply(store, outcomes)
     for field, change in {
@@ -73,14 +72,14 @@ def test_a_change_of_meaning_refuses_the_whole_file_until_it_is_reset(store):
             apply(store, {"name": "new", "arms": ["a"]}, outcomes | change)
     assert (read_experiment(store, "new"), read_experiment(store, "ads")) == (None, first.after)
 
-    archive_experiment(store, "ads")
+    deployment.editor.set_archived("ads", True)
     [restored] = apply(store, outcomes | {"outcomes": {"click": 1, "purchase": 9}, "window": "1h"})
     assert (restored.action, restored.after.generation) == ("restored", first.after.generation)
     [reset] = apply(store, {"arms": ["a"]}, reset=["ads"])
     assert reset.action == "reset" and reset.after.generation != first.after.generation
 
 
-def test_a_change_made_meanwhile_is_not_overwritten(store):
+def test_a_change_made_meanwhile_is_not_overwritten(deployment, store):
     apply(store, {"arms": ["a"]})
 
     def add_b(current):
@@ -88,7 +87,7 @@ def test_a_change_made_meanwhile_is_not_overwritten(store):
             apply(store, {"arms": ["a", "c"]})
         return with_arm(current, "b", {})
 
-    assert list(update_experiment(store, "ads", add_b).definition.arms_by_name) == ["a", "c", "b"]
+    assert list(deployment.editor.update("ads", add_b).after.definition.arms_by_name) == ["a", "c", "b"]
 
 
 def test_a_definition_from_a_newer_release_is_refused_clearly(store):
@@ -141,7 +140,7 @@ def test_a_reset_leaves_nothing_of_the_old_counts_and_all_of_the_others(deployme
     assert write_checkpoint(store, 0, 1, "0-0", Checkpoint(last, counts))
     assert {"counts:0", "posteriors", "replays:G"} < mentions(store, segmented)
     assert {"counts:0", "posteriors"} < mentions(store, personal)
-    archive_experiment(store, "archived")
+    deployment.editor.set_archived("archived", True)
     kept = mentions(store, archived)
 
     apply(store, *definitions[:2], reset=names[:2])

@@ -12,7 +12,6 @@ import pytest
 from stream_bandit import BanditError, Decider, InvalidInput, NoUsableArm, Unavailable, UnknownExperiment
 from stream_bandit.experiments.changes import with_arm
 from stream_bandit.local.redis import RedisServer
-from stream_bandit.operations.apply import update_experiment
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.posteriors import write_posteriors
 from stream_bandit.store.versioned import VersionedHash
@@ -46,7 +45,7 @@ def teach(deployment, clicks):
 
 
 def pause(deployment, arm):
-    update_experiment(deployment.store, "ads", lambda one: with_arm(one, arm, {"paused": True}))
+    deployment.editor.update("ads", lambda one: with_arm(one, arm, {"paused": True}))
 
 
 def test_it_follows_posteriors_and_pauses(deployment, decider):

@@ -84,3 +84,56 @@ def test_names_may_hold_any_text(http, name):
     assert [arm["arm"] for arm in http.get(f"{path_of(name)}/report", timeout=30).json()["arms"]].count(
         name
     ) == 1
+
+
+@pytest.mark.parametrize(
+    ("arms", "arm", "fields"),
+    [
+        (["a", "b"], "bb", {"paused": True}),
+        (["a", "b"], "deleted", {"paused": False}),
+        (["a", "b"], "bb", {"value": 5}),
+        (["a", "été"], "Ete ", {"payload": 1}),
+        ([{"name": "a", "value": 1}], "A", {"value": 5}),
+        ([{"name": "a", "value": 1, "payload": 1}], "aa", {"value": 5}),
+    ],
+)
+def test_a_slip_adds_no_arm_but_put_adds_any(http, arms, arm, fields):
+    name = create(http, arms=arms)
+    before = http.get(path_of(name)).json()
+    assert refusal(http.patch(path_of(name, arm), json=fields))[1] == "arm"
+    assert http.get(path_of(name)).json() == before
+    assert http.put(path_of(name, arm), json=fields).status_code == 201
+    assert http.delete(path_of(name, arm)).json() == before
+    assert refusal(http.delete(path_of(name, arm)))[1] == "arm"
+
+
+def test_under_auto_any_name_can_be_paused(http):
+    name = create(http, arms=["a"], auto_arms=True)
+    assert len(http.patch(path_of(name, "b"), json={"paused": False}).json()["arms"]) == 1
+    http.patch(path_of(name, "A"), json={"paused": True}).raise_for_status()
+    assert {one["arm"] for one in decide(http, name, arms=["a", "A"], count=20)} == {"a"}
+
+
+def test_put_replaces_an_arm_and_keeps_its_pause(http):
+    name = create(http, arms=[{"name": "a", "value": 1, "paused": True}, "b"])
+    replaced = http.put(path_of(name, "a"), json={"payload": 1})
+    arm = replaced.json()["arms"][0]
+    assert (replaced.status_code, arm["payload"], arm["value"], arm["paused"]) == (200, 1, None, True)
+
+
+def test_changes_are_listed_and_reverted(http):
+    path = path_of(name := create(http, arms=["a"]))
+    stale = {"If-Match": http.get(path).headers["etag"]}
+    http.patch(path_of(name, "b"), json={})
+    http.delete(path)
+    changes = http.get(f"{path}/history").json()["changes"]
+    assert [(one["action"], one["by"], one["via"]) for one in changes] == [
+        (action, "anonymous", "http") for action in ("created", "updated", "archived")
+    ]
+    assert http.get(f"{path}/history?last=1").json()["changes"] == changes[2:]
+    assert len(http.post(f"{path}/revert").json()["arms"]) == 2
+    assert refusal(http.post(f"{path}/revert", headers=stale)) == (412, "If-Match")
+    assert refusal(http.post(f"{path}/revert", json={"to": changes[0]["version"]})) == (422, "body")
+    http.post(f"{path}/revert", params={"to": changes[0]["version"]}).raise_for_status()
+    assert {one["arm"] for one in decide(http, name, count=20)} == {"a"}
+    assert refusal(http.get(f"{path_of('missing')}/history")) == (404, "experiment")

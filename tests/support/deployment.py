@@ -19,7 +19,7 @@ from stream_bandit.local.env_file import KAFKA_VARIABLE, NAMESPACE_VARIABLE, RED
 from stream_bandit.local.ports import HOST, free_port
 from stream_bandit.local.process import STREAM_BANDIT, Process
 from stream_bandit.local.readiness import answers
-from stream_bandit.operations.apply import apply_experiments
+from stream_bandit.operations.apply import Editor, apply_experiments, local_author
 from stream_bandit.operations.install import install
 from stream_bandit.operations.status import StatusReader
 from stream_bandit.settings import ENV_PREFIX, load_settings
@@ -71,6 +71,10 @@ class Deployment:
 
     def apply(self, experiments):
         return apply_experiments(self.store, list(map(parse_experiment, experiments)), self.settings.grace)
+
+    @property
+    def editor(self):
+        return Editor(self.store, self.settings.grace, local_author("test"))
 
     def start(self, *arguments, env=None):
         """Starts `stream-bandit ARGUMENTS`, with the variables in `env` added."""

@@ -28,7 +28,7 @@ def exclude(
     """Take a bad period's impressions out of learning. With no period, list those that are excluded."""
     from stream_bandit import times
     from stream_bandit.models.exclusions import excluding, restoring, rounded
-    from stream_bandit.operations.apply import update_experiment
+    from stream_bandit.operations.apply import Editor, local_author
     from stream_bandit.store.connection import Store
 
     now = times.now()
@@ -42,7 +42,8 @@ def exclude(
         used = rounded(definition, *asked, now)
         return (restoring if undo else excluding)(definition, *used)
 
-    excluded = update_experiment(Store(settings), experiment, change).definition.excluded
+    editor = Editor(Store(settings), settings.grace, local_author("exclude"))
+    excluded = editor.update(experiment, change).after.definition.excluded
     if used and used != asked:
         print(f"Widened to whole time buckets: {' to '.join(map(times.format_time, used))}")
     for period in excluded:
