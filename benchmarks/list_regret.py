@@ -23,6 +23,8 @@ COMPARISONS = [
     ("untargeted", "no-digest", 1.1),
     ("predictions", "no-predictions", 0.5),
     ("useless-predictions", "no-predictions", 1.2),
+    *((name, "no-units", None) for name in ("1-bot", "20-bots", "500-bots")),
+    ("heavy-users", "no-units", 1.05),
 ]
 
 
@@ -92,7 +94,7 @@ def live(runs: int, steps: int) -> Row:
     return _row(f"premium through Kafka and HTTP, {steps} steps", "placement", 2.2, regrets)
 
 
-def _row(name: str, other: str, most: float, regrets: list[list[float]]) -> Row:
+def _row(name: str, other: str, most: float | None, regrets: list[list[float]]) -> Row:
     ours, theirs = map(summarise, 100 * np.transpose(regrets))
     figures = " against ".join(f"{one.regret:.2f} ± {one.standard_error:.2f}" for one in (ours, theirs))
     work = f"Regret, {name}: {figures} ({len(regrets)} runs)"

@@ -18,6 +18,12 @@ def run_starts(values: NDArray[Any]) -> Bools:
     return starts
 
 
+def ranks(groups: NDArray[Any]) -> Ints:
+    """Each element's number within its run of equal ones."""
+    places = np.arange(len(groups))
+    return np.asarray(places - np.maximum.accumulate(places * run_starts(groups)))
+
+
 def hash_order(hashes: NDArray[np.uint64]) -> Ints:
     """`argsort` in half the time, for values whose high bits mostly differ: the low bits carry each one's index."""
     bits = len(hashes).bit_length()

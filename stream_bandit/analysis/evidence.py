@@ -90,7 +90,7 @@ def from_rivals(experiment: Experiment, counts: Counts, arms: list[str], is_live
     indexes = {arm: index for index, arm in enumerate(arms)}
     arm_of_node = np.array([*(indexes[arm] for _, arm in named), len(arms)])
     pairs = counts.pairs.outside((period.start, period.end) for period in experiment.excluded)
-    pairs, *nodes = pairs.take(pairs.end + experiment.window < counts.folded_at).among(nodes_of(named))
+    pairs, *nodes = pairs.take(pairs.end + experiment.reward_window < counts.folded_at).among(nodes_of(named))
     shown, rival = arm_of_node[nodes]
     met = sum_by(np.append(shown, rival), np.tile(pairs.sums[:, CLICKS], 2), len(arms) + 1)
     compared = np.sort((-met).argsort(kind="stable")[: min(np.count_nonzero(met), _MOST_ARMS)])

@@ -1,7 +1,8 @@
 """One experiment's results: exact counts, what the policy believes and does now, and the verdict."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,13 +26,14 @@ from stream_bandit.counts.retirement import RETIRED, STAND_INS, of_arms, totals_
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.unlisted import unlisted_warning
-from stream_bandit.models.observations import weighed
+from stream_bandit.models.observations import teaching, weighed
 from stream_bandit.models.odd_rewards import odd_reward
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, format_duration, format_time
 
 SEGMENTS_SHOWN = 24
 RETIRED_SHOWN = 20
+_MUCH_DISCOUNTED = 0.05
 
 
 def build_report(
@@ -59,8 +61,9 @@ def build_report(
     states |= {arm: "other" if arm == OTHER else "retired" for arm in unlearned}
     results = [*known, *(replace(new, arm=arm) for arm in unlearned)]
     arms = _arm_reports(experiment, totals, is_valued, posterior, states, results, segments)
-    rounds = rounds_of(experiment, counts)
-    verdict = judge(experiment, counts, rounds, live)
+    taught = teaching(experiment, counts)
+    rounds = rounds_of(experiment, taught)
+    verdict = judge(experiment, taught, rounds, live)
     even_split, holdout = gains.over_even_split(rounds), gains.over_holdout(experiment, rounds)
     features = sorted(
         posterior.weights.importance if posterior.weights else [], key=lambda one: -one.on_choice
@@ -89,6 +92,7 @@ def build_report(
             *_warnings(experiment, counts, rounds, arms),
         ],
         earned=sum(arm.earned or 0.0 for arm in arms) if is_valued else None,
+        **_summed(arms, bool(experiment.conversions)),
     )
 
 
@@ -107,9 +111,15 @@ def abridged(report: Report) -> Report:
         rate=reward / impressions if impressions else None,
         outcomes={name: sum(arm.outcomes[name] for arm in rest) for name in rest[0].outcomes},
         earned=None if report.earned is None else sum(arm.earned or 0.0 for arm in rest),
+        **_summed(rest, report.conversions is not None),
     )
     others = [arm for arm in report.arms if arm.state != "retired"]
     return replace(report, arms=[*others, *retired[:RETIRED_SHOWN], together])
+
+
+def _summed(arms: list[ArmReport], has_conversions: bool) -> dict[str, Any]:
+    names = ["discounted_clicks", *["conversions", "conversion_value"] * has_conversions]
+    return {name: sum(getattr(arm, name) for arm in arms) for name in names}
 
 
 def arm_states(stored: StoredExperiment, counts: Counts, now: int) -> dict[str, ArmState]:
@@ -140,6 +150,9 @@ def _arm_reports(
     shown, clicks, rewards, earned = map(
         totals.total_by_arm, (columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED)
     )
+    conversions, worth, discounted = map(
+        totals.total_by_arm, (columns.CONVERSIONS, columns.CONVERSION_VALUE, columns.DISCOUNTED_CLICKS)
+    )
     values = posterior.factors.bids | experiment.values
     outcomes = {name: totals.total_by_arm(columns.outcome_column(name)) for name in experiment.outcomes}
     # Each segment is served by its own posterior, so an arm's share is their mean, weighted by traffic.
@@ -163,6 +176,9 @@ def _arm_reports(
             value=values.get(result.arm),
             outcomes={name: round(by_arm.get(result.arm, 0)) for name, by_arm in outcomes.items()},
             earned=earned.get(result.arm, 0.0) if is_valued else None,
+            conversions=round(conversions.get(result.arm, 0)) if experiment.conversions else None,
+            conversion_value=worth.get(result.arm, 0.0) if experiment.conversions else None,
+            discounted_clicks=round(discounted.get(result.arm, 0)),
         )
         for result in results
     ]
@@ -176,7 +192,7 @@ def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds, arms: list
             f"{missing:,} impressions carry no propensity. They train the model, but not the verdict."
         )
     if experiment.policy == "thompson" and (
-        odd := odd_reward(weighed(experiment, of_arms(counts), counts.folded_at))
+        odd := odd_reward(weighed(experiment, teaching(experiment, of_arms(counts)), counts.folded_at))
     ):
         warnings.append(
             f"One reward of about {float(f'{odd.size:.3g}'):,.10g}, for {odd.cell.arm} at {format_time(odd.start)}, "
@@ -195,5 +211,19 @@ def _warnings(experiment: Experiment, counts: Counts, rounds: Rounds, arms: list
             f"No `value` is known for {named}. Beside arms that have one, such an arm gets only the floor."
         )
     if misfits := round(counts.total(columns.MISFITS).sum()):
-        warnings.append(f"{misfits:,} clicks did not fit `reward: {experiment.reward}`, and were worth 0.")
-    return warnings
+        events = "conversions" if experiment.is_paid_by_conversions else "clicks"
+        warnings.append(f"{misfits:,} {events} did not fit `reward: {experiment.reward}`, and were worth 0.")
+    return [*warnings, *_discount_warning(counts)]
+
+
+def _discount_warning(counts: Counts) -> Iterator[str]:
+    is_discounted = np.array([cell.discounted for cell in counts.cells], np.bool_)
+    for name in (columns.CLICKS, columns.IMPRESSIONS):
+        cell, start, value = counts.column(name)
+        value = value * (start >= start.max(initial=0) - DAY)
+        if (part := value[is_discounted[cell]].sum()) > _MUCH_DISCOUNTED * value.sum() > 0:
+            yield (
+                f"{part / value.sum():.0%} of the last day's {name} were discounted, since their units had too many: "
+                "look for bots, or for one `unit` that many visitors share. Totals count them in full."
+            )
+            return

@@ -169,7 +169,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
         arms=list(arms),
         stratum=stratum,
         start=round_start,
-        closed=round_start - round_start % width + width + experiment.window < counts.folded_at,
+        closed=round_start - round_start % width + width + experiment.reward_window < counts.folded_at,
         decided=traits[:, 0],
         holdout_eligible=traits[:, 1],
         mixed=traits[:, 2],

@@ -33,6 +33,11 @@ class ArmReport(ArmResult):
     outcomes: dict[str, int]
     # The reward at the values of the time; None in an experiment that has had none.
     earned: float | None
+    # None in an experiment without `conversions`.
+    conversions: int | None = None
+    conversion_value: float | None = None
+    # Among `clicks`, those that were past what their unit may teach.
+    discounted_clicks: int = 0
 
 
 class SegmentReport(Struct):
@@ -73,3 +78,6 @@ class Report(Struct):
     features: list[FeatureReport]
     warnings: list[str]
     earned: float | None
+    conversions: int | None = None
+    conversion_value: float | None = None
+    discounted_clicks: int = 0

@@ -13,6 +13,7 @@ from stream_bandit.analysis.totals import Total
 # A spreadsheet may split cells at a semicolon or line break too, so a formula can start after one.
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_best,share,verdict,earned"
+_HEADER += ",conversions,conversion_value,discounted_clicks"
 
 
 def reports_as_csv(reports: Iterable[Report]) -> str:
@@ -30,7 +31,7 @@ def reports_as_csv(reports: Iterable[Report]) -> str:
                     *counted,
                     *believed,
                     verdicts.get(arm.arm),
-                    arm.earned,
+                    *(arm.earned, arm.conversions, arm.conversion_value, arm.discounted_clicks),
                 )
             )
     return _as_csv(_HEADER.split(","), rows)

@@ -35,11 +35,12 @@ def table(text_headers: Sequence[str], number_headers: Sequence[str], rows: Iter
 
 def report_as_text(report: Report) -> str:
     name = printable(report.experiment) + " (archived)" * report.archived
+    converted = () if report.conversions is None else ("Conversions", "Worth")
     parts = [
         f"{name}: {counted(report.impressions, 'impression')}, {counted(report.clicks, 'click')}",
         table(
             ("Arm", "State"),
-            ("Shown", "Clicks", "Raw", "Estimate", "95% range", "Best", "Share"),
+            ("Shown", "Clicks", *converted, "Raw", "Estimate", "95% range", "Best", "Share"),
             _arm_rows(report),
         ),
     ]
@@ -74,6 +75,7 @@ def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
             verdicts.get(arm.arm, arm.state),
             f"{arm.impressions:,}",
             f"{arm.clicks:,}",
+            *([] if arm.conversions is None else [f"{arm.conversions:,}", f"{arm.conversion_value:,.2f}"]),
             "" if arm.rate is None else format(arm.rate, ".2%" if report.reward == "click" else ".4g"),
             *([""] * len(believed) if arm.state in UNLEARNED else believed),
         )
@@ -82,6 +84,8 @@ def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
 def _conclusions(report: Report) -> Iterable[str]:
     if report.earned is not None:
         yield f"Earned at the values of the time: {report.earned:,.2f}"
+    if report.discounted_clicks:
+        yield f"Discounted, as past what one unit may teach: {counted(report.discounted_clicks, 'click')}"
     unit = "clicks" if _is_in_clicks(report) else "in value"
     gains = {"an even split": report.gain_over_even_split, "the holdout": report.gain_over_holdout}
     for alternative, gain in gains.items():
@@ -103,6 +107,7 @@ def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
 def totals_as_text(totals: Sequence[Total], by_day: bool, zone: str = "UTC") -> str:
     marks = ["" if getattr(total, "exact", True) else "~" for total in totals]
     has_values = any(total.earned for total in totals)
+    has_conversions = any(total.conversions for total in totals)
     rows = (
         (
             total.experiment,
@@ -112,8 +117,10 @@ def totals_as_text(totals: Sequence[Total], by_day: bool, zone: str = "UTC") -> 
             f"{mark}{total.clicks:,}",
             f"{mark}{total.reward:,.2f}".removesuffix(".00"),
             *[f"{mark}{total.earned:,.2f}"] * has_values,
+            *[f"{mark}{total.conversions:,}", f"{mark}{total.conversion_value:,.2f}"] * has_conversions,
         )
         for total, mark in zip(totals, marks, strict=True)
     )
     headers = ("Experiment", f"Day ({zone})", "Arm") if by_day else ("Experiment", "Arm")
-    return table(headers, ("Impressions", "Clicks", "Reward", *["Earned"] * has_values), rows)
+    optional = ["Earned"] * has_values + ["Conversions", "Worth"] * has_conversions
+    return table(headers, ("Impressions", "Clicks", "Reward", *optional), rows)

@@ -1,4 +1,4 @@
-"""Exact totals by day, to reconcile with billing. A click falls on the day of its impression."""
+"""Exact totals by day, to reconcile with billing. A click or a conversion falls on the day of its impression."""
 
 from collections import defaultdict
 from datetime import UTC, tzinfo
@@ -16,6 +16,10 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.times import DAY, format_time
 
 _DAY_BITS = 20
+_COLUMNS = (
+    *(columns.IMPRESSIONS, columns.CLICKS, columns.CONVERSIONS),
+    *(columns.REWARD, columns.EARNED, columns.CONVERSION_VALUE),
+)
 
 
 class Total(Struct):
@@ -28,6 +32,8 @@ class Total(Struct):
     reward: float
     # The reward at the values of the time.
     earned: float
+    conversions: int
+    conversion_value: float
 
 
 class LocalTotal(Total):
@@ -71,8 +77,8 @@ def _totals(experiment: str, counts: Counts, since: int | None, by_day: bool) ->
     arms = sorted({cell.arm for cell in counts.cells})
     indexes = {arm: index for index, arm in enumerate(arms)}
     arm_of = np.array([indexes[cell.arm] for cell in counts.cells], np.int64)
-    sums: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0] * 4)
-    for place, name in enumerate((columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED)):
+    sums: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0] * len(_COLUMNS))
+    for place, name in enumerate(_COLUMNS):
         cell, start, value = counts.column(name)
         wanted = start >= (since or 0)
         keys, values = sum_by_key(
@@ -82,9 +88,17 @@ def _totals(experiment: str, counts: Counts, since: int | None, by_day: bool) ->
             sums[key & ((1 << _DAY_BITS) - 1), key >> _DAY_BITS][place] = total
     return [
         Total(
-            experiment, _date(day * DAY) if by_day else None, arms[arm], round(shown), round(clicks), *worth
+            experiment,
+            _date(day * DAY) if by_day else None,
+            arms[arm],
+            round(shown),
+            round(clicks),
+            reward,
+            earned,
+            round(conversions),
+            value,
         )
-        for (day, arm), (shown, clicks, *worth) in sorted(sums.items())
+        for (day, arm), (shown, clicks, conversions, reward, earned, value) in sorted(sums.items())
         # Where sums were put back on their own days, nothing but rounding is left.
         if shown or clicks
     ]

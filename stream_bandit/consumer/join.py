@@ -3,14 +3,18 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stream_bandit.consumer import metrics
+from stream_bandit.consumer.forwarder import Forwarder
 from stream_bandit.consumer.losses import LogGuard, mark_of
+from stream_bandit.consumer.memory_limit import MemoryLimit
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
-from stream_bandit.join.held import forget_unused_labels
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import PartitionJoin, Step
 from stream_bandit.kafka.cluster import Cluster, Partition
@@ -28,6 +32,8 @@ _BYTES_PER_STEP = 24_000_000
 _OFFSET_COMMIT_SECONDS = 1.0
 # Unused labels are looked for once there are this many more than twice those that were last in use.
 _SPARE_LABELS = 5_000
+# A restore that takes longer than this goes on behind the counting.
+_RESTORE_SECONDS = 3.0
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +44,22 @@ class Owned:
     # Of the state in Redis that this join follows from.
     version: str
     stored_offset: int
+    loaded_at: float
+
+
+class _Follower:
+    """Reads each partition from the offset that its join asks for."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.reader = Reader(settings)
+        # The next offset of each partition that is open.
+        self.offsets: dict[Partition, int] = {}
+        self.unjoined: deque[Any] = deque()
+
+    def follow(self, wanted: dict[Partition, int]) -> None:
+        self.reader.drop(*(at for at, offset in self.offsets.items() if wanted.get(at) != offset))
+        self.reader.open({at: offset for at, offset in wanted.items() if self.offsets.get(at) != offset})
+        self.offsets = wanted
 
 
 class Joiner:
@@ -47,6 +69,7 @@ class Joiner:
         self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
     ) -> None:
         self.owned: dict[int, Owned] = {}
+        self.memory = MemoryLimit(settings)
         self._topic = settings.topic.shuffle
         self._store = store
         self._guard = LogGuard(settings, store, cluster, installation)
@@ -54,8 +77,9 @@ class Joiner:
         self._labels = Labels()
         self._labels_in_use = 0
         self._membership = Membership(settings, "join", [self._topic])
-        self._reader = Reader(settings)
-        self._unjoined: deque[Any] = deque()
+        self._new, self._old = _Follower(settings), _Follower(settings)
+        self._forwarder = Forwarder(settings, store, installation)
+        self._steps = 0
         self._commit: Commit | None = None
         self._offsets_committed_at = 0.0
 
@@ -65,26 +89,49 @@ class Joiner:
 
     @property
     def restoring(self) -> list[int]:
-        return [number for number, owned in self.owned.items() if owned.join.is_restoring]
+        return [number for number, owned in self.owned.items() if owned.join.restore_offset is not None]
+
+    @property
+    def is_counting(self) -> bool:
+        return all(owned.join.next_offset is not None for owned in self.owned.values())
 
     def step(self, wait_seconds: float) -> bool:
         """True if more is waiting."""
+        # 1. Finish what an outage cut short, and take up the partitions that the group gives.
         self._store_commit()
         self._join_fetched()
         self._follow_group()
-        is_behind = self._read(wait_seconds)
-        steps = {number: step for number, owned in self.owned.items() if (step := owned.join.settle())}
+        self.memory.adjust(len(self.owned))
+
+        # 2. Read old batches for the restores, and new ones to count.
+        is_restoring = bool(self.restoring)
+        for owned in self.owned.values():
+            if time.monotonic() - owned.loaded_at > _RESTORE_SECONDS:
+                owned.join.count_ahead()
+        self._read(self._old, lambda join: join.restore_offset, wait_seconds)
+        is_behind = self._read(self._new, lambda join: join.next_offset, wait_seconds)
+
+        # 3. Count them. One join at a time forgets old rows, which keeps each pause short.
+        self._steps += 1
+        settled = {
+            number: owned.join.settle(may_sweep=index == self._steps % len(self.owned))
+            for index, (number, owned) in enumerate(self.owned.items())
+        }
+        steps = {number: step for number, step in settled.items() if step}
+
+        # 4. Forward the clicked impressions, and then commit.
+        self._forwarder.send(steps, self._labels)
         self._prepare(steps)
         self._store_commit()
-        if len(self._labels.all) > 2 * self._labels_in_use + _SPARE_LABELS:
-            forget_unused_labels(self._labels, [owned.join.held for owned in self.owned.values()])
-            self._labels_in_use = len(self._labels.all)
-        return is_behind
+        self._forget_unused_labels()
+        return is_behind or is_restoring
 
     def close(self) -> None:
         self._publish_offsets()
         self._membership.close()
-        self._reader.close()
+        self._forwarder.close()
+        for follower in (self._new, self._old):
+            follower.reader.close()
 
     def _follow_group(self) -> None:
         self._membership.poll()
@@ -95,46 +142,60 @@ class Joiner:
             if at.number < self._installation.shuffle_partitions
         }
         for number in self.owned.keys() - assigned:
-            self._drop(number)
+            del self.owned[number]
         for number in assigned - self.owned.keys():
             version, state, roster_pages = load_join(self._store, number)
-            join = PartitionJoin(self._labels, state, roster_pages)
-            self.owned[number] = Owned(join, version, state.position.offset)
-            self._reader.open({Partition(self._topic, number): join.next_offset})
+            join = PartitionJoin(self._labels, state, roster_pages, self.memory.spill)
+            self.owned[number] = Owned(join, version, state.position.offset, time.monotonic())
             metrics.RESTORES.inc()
             _log.info(
                 "joining",
-                extra={"partition": number, "from": join.next_offset, "stored": state.position.offset},
+                extra={"partition": number, "from": join.restore_offset, "stored": state.position.offset},
             )
         if time.monotonic() - self._offsets_committed_at > _OFFSET_COMMIT_SECONDS:
             self._publish_offsets()
 
-    def _drop(self, number: int) -> None:
-        del self.owned[number]
-        self._reader.drop(Partition(self._topic, number))
-
-    def _read(self, wait_seconds: float) -> bool:
+    def _read(
+        self, follower: _Follower, offset_of: Callable[[PartitionJoin], int | None], wait_seconds: float
+    ) -> bool:
+        offsets = {
+            Partition(self._topic, number): offset_of(owned.join) for number, owned in self.owned.items()
+        }
+        follower.follow({at: offset for at, offset in offsets.items() if offset is not None})
         size = 0
-        while size < _BYTES_PER_STEP:
+        while follower.offsets:
             try:
-                messages, _, is_full = self._reader.read(_MESSAGES_AT_ONCE, wait_seconds)
+                messages, _, is_full = follower.reader.read(_MESSAGES_AT_ONCE, wait_seconds)
             except OffsetGone as gone:
-                join = self.owned[gone.partition.number].join
-                self._guard.explain_missing(gone.partition, join.next_offset, *join.read_to)
-            size += sum(map(len, messages))
-            self._unjoined += messages
+                at, stored = gone.partition, self.owned[gone.partition.number].join.position
+                self._guard.explain_missing(at, follower.offsets[at], stored.offset, stored.mark)
+            follower.unjoined += messages
             self._join_fetched()
-            if not is_full:
-                return bool(self.restoring)
-        return True
+            size += sum(map(len, messages))
+            if not is_full or size >= _BYTES_PER_STEP:
+                return is_full
+        return False
 
     def _join_fetched(self) -> None:
-        while self._unjoined:
-            message, mark = self._unjoined[0], mark_of(self._unjoined[0])
-            join = self.owned[message.partition()].join
-            self._guard.check_continues(Partition(self._topic, message.partition()), *join.read_to, mark)
-            join.add(message.offset(), self._decode(message), mark)
-            self._unjoined.popleft()
+        for follower in (self._old, self._new):
+            while follower.unjoined:
+                message, mark = follower.unjoined[0], mark_of(follower.unjoined[0])
+                at, join = Partition(self._topic, message.partition()), self.owned[message.partition()].join
+                self._guard.check_continues(at, join.position.offset, join.position.mark, mark)
+                if follower is self._old:
+                    join.reread(message.offset(), self._decode(message))
+                else:
+                    join.add(message.offset(), self._decode(message), mark)
+                follower.offsets[at] = message.offset() + 1
+                follower.unjoined.popleft()
+
+    def _forget_unused_labels(self) -> None:
+        if self._labels.size > 2 * self._labels_in_use + _SPARE_LABELS:
+            used = np.zeros(len(self._labels.all), np.bool_)
+            for owned in self.owned.values():
+                owned.join.mark_labels(used)
+            self._labels.keep(used)
+            self._labels_in_use = self._labels.size
 
     def _decode(self, message: Any) -> batch.Batch | None:
         decoded = batch.decode(message.value())
@@ -154,11 +215,12 @@ class Joiner:
 
     def _store_commit(self) -> None:
         while (commit := self._commit) is not None:
+            self._forwarder.flush()
             stale = commit_joins(self._store, commit)
             if not stale:
                 for number in commit.steps:
                     owned = self.owned[number]
-                    owned.version, owned.stored_offset = commit.version, owned.join.next_offset
+                    owned.version, owned.stored_offset = commit.version, owned.join.position.offset
                 metrics.record_commit(commit.steps.values())
                 self._commit = None
                 return
@@ -166,7 +228,7 @@ class Joiner:
             _log.warning("the stored state is not the expected one; reloading", extra={"partitions": stale})
             metrics.COMMIT_CONFLICTS.inc()
             for number in stale:
-                self._drop(number)
+                del self.owned[number]
             self._prepare({number: step for number, step in commit.steps.items() if number not in stale})
 
     def _publish_offsets(self) -> None:

@@ -1,5 +1,6 @@
 """Gives each event its label, from the experiments as they are defined now."""
 
+import zlib
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol
@@ -17,8 +18,12 @@ from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
 from stream_bandit.events.columns import Impressions
 from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
+from stream_bandit.events.units import UnitHasher
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
-from stream_bandit.join.labels import Kind, Label, cell_of
+from stream_bandit.join.bots import BusyUnits
+from stream_bandit.join.labels import Kind, Label, cell_of, discounted
+from stream_bandit.join.rows import Keys
+from stream_bandit.join.units import unit_lifetime
 from stream_bandit.settings import Settings
 from stream_bandit.store.crowding import Quota
 from stream_bandit.times import HOUR
@@ -49,17 +54,22 @@ class Definitions(Protocol):
 class Labeller:
     """A label is its index in `encoded`, which only grows until `renew`."""
 
-    def __init__(self, settings: Settings, experiments: Definitions) -> None:
+    def __init__(self, settings: Settings, experiments: Definitions, units: UnitHasher | None = None) -> None:
+        """Only a caller that writes no rows may leave out `units`."""
+        self.units = units or UnitHasher(b"")
         self.longest_window = DEFAULT_WINDOW
         self.admission = Admission()
         self.uses = UsedFields({})
         self._settings = settings
+        self._busy_units = BusyUnits()
+        self._conversion_lifetime = settings.remember
         self._resets: dict[str, int] = {}
         self._experiments = experiments
         self._listed_outcomes: set[str] = set()
         self._arrival = self._renewed_at = 0
         self._impressions = RowMemo(self._find_impression, 8)
         self._overflows = RowMemo(self._find_overflow, 2)
+        self._discounts = RowMemo(self._find_discounted, 1)
         self._clicks = Memo(self._find_click)
         self._clear()
 
@@ -77,6 +87,10 @@ class Labeller:
             definitions = [stored.definition for stored in self._experiments.current.values()]
             live = [stored.definition for stored in self._experiments.current.values() if not stored.archived]
             self.longest_window = max((one.window for one in live or definitions), default=DEFAULT_WINDOW)
+            self._conversion_lifetime = max(
+                unit_lifetime(self._lifetime(self.longest_window), self.longest_window, window)
+                for window in (0, *(one.conversion_window for one in live))
+            )
             self._resets = {
                 name: one.reset_at for name, one in self._experiments.current.items() if one.reset_at
             }
@@ -108,6 +122,26 @@ class Labeller:
     def of_clicks(self, outcomes: list[str | int | None]) -> Ints:
         return np.fromiter(map(self._clicks.__getitem__, outcomes), np.int64, len(outcomes))
 
+    def of_conversions(self, outcomes: list[str | int | None], arms: list[list[str | int] | None]) -> Ints:
+        """Like a click, a conversion names no experiment, and is kept as long as any would keep it."""
+        kinds = [(outcome, tuple(named or ())) for outcome, named in zip(outcomes, arms, strict=True)]
+        numbers = {}
+        for outcome, named in dict.fromkeys(kinds):
+            name = "" if outcome is None else str(outcome)
+            label = Label(Kind.CONVERSION, self._conversion_lifetime, name, wait=max(self._settings.grace, 1))
+            label.arms = sorted(map(str, named)) or None
+            numbers[outcome, named] = self._number(label)
+        return np.fromiter(map(numbers.__getitem__, kinds), np.int64, len(kinds))
+
+    def discount_busy_units(self, labels: Ints, units: Keys, times: Ints) -> None:
+        """Changes the labels of the impressions that are past their unit's limit."""
+        known = ((units != 0) & (labels > DEAD_LETTER)).nonzero()[0]
+        is_excess = self._busy_units.are_excess(
+            units[known], self._experiment_keys[labels[known]], times[known]
+        )
+        if len(these := known[is_excess]):
+            labels[these] = self._discounts.look_up([labels[these]])
+
     def why_dead(self, name: str) -> str:
         """For an impression of this experiment whose label is DEAD_LETTER."""
         if name in self._experiments.current:
@@ -126,6 +160,7 @@ class Labeller:
         self.encoded: list[bytes] = []
         self._numbers: dict[bytes, int] = {}
         self._listed_values = np.zeros(0)
+        self._experiment_keys = np.zeros(0, np.int64)
         # For each of _NAMED and each label, the name's number in the admission.
         self._names = np.zeros((len(_NAMED), 0), np.int64)
         self._readers: dict[str, ContextReader] = {}
@@ -138,7 +173,7 @@ class Labeller:
 
     def _clear_memos(self) -> None:
         self._segments: dict[tuple[str, ...], RowMemo] = {}
-        for memo in (self._impressions, self._overflows, self._clicks):
+        for memo in (self._impressions, self._overflows, self._discounts, self._clicks):
             memo.clear()
 
     def _admitted(self, labels: Ints, times: Ints) -> Ints:
@@ -176,7 +211,7 @@ class Labeller:
         if max(len(str(arm)), len(str(named_placement))) > limits.NAME_LENGTH:
             return DEAD_LETTER
         experiment = stored.definition
-        lifetime = experiment.window + self._settings.grace
+        lifetime = self._lifetime(experiment.window)
         if flags & _RESET:
             return self._number(
                 Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
@@ -196,6 +231,7 @@ class Labeller:
             outcomes=experiment.outcomes,
             features=reader.features.shape if reader else None,
             is_sampled=experiment.model == "mixture",
+            conversion_window=experiment.conversion_window,
         )
         number = self._number(label)
         self._listed_values[number] = experiment.values.get(arm, 0.0 if experiment.values else np.nan)
@@ -233,6 +269,14 @@ class Labeller:
             label.features = None
         return self._variant(original, label, msgspec.structs.replace(label.cell, **others))
 
+    def _find_discounted(self, original: int) -> int:
+        label = discounted(Label.decode(self.encoded[original]))
+        assert label.cell is not None
+        return self._variant(original, label, label.cell)
+
+    def _lifetime(self, window: int) -> int:
+        return max(window + self._settings.grace, self._settings.remember)
+
     def _variant(self, original: int, label: Label, cell: Cell) -> int:
         number = self._number(msgspec.structs.replace(label, cell=cell))
         self._listed_values[number] = self._listed_values[original]
@@ -250,7 +294,8 @@ class Labeller:
         name = "" if outcome is None else str(outcome)
         if name and name not in self._listed_outcomes and len(self._clicks) >= _UNLISTED_OUTCOMES:
             return self._clicks[None]
-        label = Label(Kind.CLICK, self.longest_window + self._settings.grace, name)
+        wait = self.longest_window + self._settings.grace
+        label = Label(Kind.CLICK, self._lifetime(self.longest_window), name, wait=wait)
         number = self._clicks[outcome] = self._number(label)
         return number
 
@@ -264,6 +309,8 @@ class Labeller:
                     self._listed_values, (0, len(self.encoded)), constant_values=np.nan
                 )
                 self._names = np.pad(self._names, [(0, 0), (0, len(self.encoded))])
+                self._experiment_keys = np.pad(self._experiment_keys, (0, len(self.encoded)))
+            self._experiment_keys[self._numbers[blob]] = zlib.crc32(label.generation.encode()) >> 1
         return self._numbers[blob]
 
     def _reader_of(self, stored: StoredExperiment) -> ContextReader:

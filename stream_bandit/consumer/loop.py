@@ -11,7 +11,6 @@ from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.consumer.losses import StartAgain
-from stream_bandit.consumer.memory_limit import enforce_memory_limit
 from stream_bandit.consumer.route import Router
 from stream_bandit.consumer.watch import Watch
 from stream_bandit.errors import Unavailable
@@ -35,7 +34,6 @@ _log = logging.getLogger(__name__)
 def consume(settings: Settings, stopping: threading.Event, health: Health) -> None:
     """Runs until `stopping` is set. It rides out outages once started, and raises BanditError if it cannot go on."""
     tune_garbage_collector()
-    enforce_memory_limit(settings.memory_limit)
     with closing(Store(settings)) as store:
         check_server(store)
         has_run = False
@@ -94,4 +92,4 @@ def _wait_out(error: Unavailable, stopping: threading.Event, health: Health) -> 
 def _why_unready(router: Router, joiner: Joiner) -> str | None:
     if not (router.assignment.has_joined and joiner.has_joined):
         return "joining its groups"
-    return "restoring" if joiner.restoring else None
+    return None if joiner.is_counting else "restoring"

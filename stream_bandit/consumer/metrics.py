@@ -36,9 +36,11 @@ EVENTS = _gauge(
     "events", "Lifetime tallies of the whole namespace; every consumer reports the same.", "tally"
 )
 PAUSED_PARTITIONS = _gauge("paused_partitions", "Source partitions waiting for a slower one.")
-OPEN_ROWS = _gauge("open_rows", "Impressions and clicks that this consumer's joins remember.")
+OPEN_ROWS = _gauge("open_rows", "Events that this consumer's joins remember.")
 OPEN_BYTES = _gauge("open_bytes", "The memory that those rows take.")
-MEMORY_LIMIT = _gauge("memory_limit_bytes", "The resident memory at which this consumer stops.")
+SPILLED_BYTES = _gauge("spilled_bytes", "The disk space that those rows take.")
+HEAP_BYTES = _gauge("heap_bytes", "This consumer's resident memory, without mapped files.")
+MEMORY_LIMIT = _gauge("memory_limit_bytes", "The heap that this consumer tries to stay under.")
 
 FIT_SECONDS = Histogram(
     "stream_bandit_fit_seconds",

@@ -19,6 +19,7 @@ from stream_bandit.events.digest import KEPT, Requests, numbers_of, read_request
 from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
+from stream_bandit.join.forwarding import spread_of
 from stream_bandit.join.rows import WORDS, Rows, as_words, no_words
 from stream_bandit.store.failures import describe
 
@@ -64,7 +65,8 @@ def _failures(
     """Those of the suspects whose own impressions cannot be packed, found by halving."""
     wanted = np.fromiter(map(set(suspects).__contains__, names), np.bool_, len(names))
     try:
-        _pack(_only(decoded, wanted)._replace(clicks_at=decoded.clicks_at[:0]), envelopes, labeller)
+        none = decoded.clicks_at[:0]
+        _pack(_only(decoded, wanted)._replace(clicks_at=none, conversions_at=none), envelopes, labeller)
     except Exception as error:
         if not (middle := len(suspects) // 2):
             return dict.fromkeys(suspects, error)
@@ -82,7 +84,7 @@ def _only(decoded: Decoded, wanted: Bools) -> Decoded:
 
 
 def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
-    impressions, impressions_at, clicks, clicks_at, *_, sizes = decoded
+    impressions, impressions_at, clicks, clicks_at, conversions, conversions_at, _, sizes = decoded
     size, reasons = len(envelopes.offsets), dict(decoded.reasons_at)
     hashes = np.zeros(size, _HASH)
     # A message without an id goes where its offset says, so that routing it twice sends it to the same guard.
@@ -107,7 +109,13 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
         label[at] = labels = labeller.of_impressions(
             impressions, requests, envelopes.arrivals[at], shown_at[at]
         )
-        if (details := _with_listed_values(requests, labeller.listed_values(labels))) is not None:
+        details = _with_listed_values(requests, labeller.listed_values(labels))
+        if (units := labeller.units.numbers(impressions.unit, impressions.unit_hash)).any():
+            details = np.zeros(len(units), DETAILS) if details is None else details
+            details["unit"] = units
+            labeller.discount_busy_units(labels, units, shown_at[at])
+            label[at] = labels
+        if details is not None:
             words = np.zeros((size, WORDS), np.uint64)
             words[impressions_at] = as_words(details)
         for index in (labels == DEAD_LETTER).nonzero()[0].tolist():
@@ -120,6 +128,14 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
         at = fill(clicks, clicks_at, numbers_of(clicks.value))
         label[at] = labeller.of_clicks(clicks.outcome)
         event[clicks_at] = list(map(_event_key, clicks.event_id, clicks.value, clicks.outcome, strict=True))
+    if len(conversions_at):
+        at = conversions_at
+        units = hashes["key"][at] = labeller.units.numbers(conversions.unit, conversions.unit_hash)
+        hashes["spread"][at] = spread_of(units)
+        time[at], number[at] = event_times(conversions.timestamp, time[at]), numbers_of(conversions.value)
+        label[at] = labeller.of_conversions(conversions.outcome, conversions.arms)
+        fields = conversions.event_id, time[at].tolist(), conversions.value, conversions.outcome
+        event[at] = list(map(_conversion_key, *fields, strict=True))
     label[list(reasons)] = DEAD_LETTER
 
     rows = Rows(
@@ -181,6 +197,13 @@ def _with_listed_values(requests: Requests, listed: Floats) -> Details | None:
         details = np.zeros(len(listed), DETAILS) if details is None else details
         details["value"] += np.nan_to_num(listed) * ~requests.has_value
     return details
+
+
+def _conversion_key(
+    event_id: str | int | None, time: int, value: float | None, outcome: str | int | None
+) -> int:
+    """Without an id, only conversions that are alike in all else are copies."""
+    return _event_key(f"{time} {value} {outcome}" if event_id is None else event_id, None, None)
 
 
 def _event_key(event_id: str | int | None, value: float | None, outcome: str | int | None) -> int:

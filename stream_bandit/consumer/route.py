@@ -30,6 +30,7 @@ from stream_bandit.store.crowding import note_crowded
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.installation import Installation
+from stream_bandit.store.units import read_unit_hasher
 
 # Messages are read in chunks: enough to spread NumPy's cost per call, and few enough to stay in the CPU's cache.
 _CHUNK_BYTES = 400_000
@@ -57,7 +58,7 @@ class Router:
         self._failures = failures
         self._installation = installation
         self.decoders = make_decoders(settings)
-        self._labeller = Labeller(settings, watch_experiments(store))
+        self._labeller = Labeller(settings, watch_experiments(store), read_unit_hasher(store))
         self._guard = LogGuard(settings, store, cluster, installation)
         self._topics = self._guard.topics()
         self._writer = Writer(settings, clock.note_stamp)

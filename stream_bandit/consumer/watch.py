@@ -5,8 +5,6 @@ import socket
 import time
 from contextlib import suppress
 
-import psutil
-
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.join import Joiner
@@ -32,7 +30,6 @@ class Watch:
         self._store = store
         self._installation = installation
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._process = psutil.Process()
         self._reported_at = 0.0
         # Reading the list prunes it, so that it stays short where nobody runs `status`.
         read_consumers(store)
@@ -45,9 +42,10 @@ class Watch:
         if read_installation(self._store) != self._installation:
             raise StartAgain
         joins = [owned.join for owned in joiner.owned.values()]
-        memory, open_rows = self._process.memory_info().rss, sum(join.held.size for join in joins)
+        memory, open_rows = joiner.memory.heap_bytes, sum(join.size for join in joins)
         metrics.OPEN_ROWS.set(open_rows)
-        metrics.OPEN_BYTES.set(sum(join.nbytes for join in joins))
+        metrics.OPEN_BYTES.set(joiner.memory.spill.memory_bytes + sum(join.index_bytes for join in joins))
+        metrics.SPILLED_BYTES.set(joiner.memory.spill.disk_bytes)
         states = read_states(self._store).values()
         metrics.PROGRESS.set(min((state.position.watermark for state in states), default=0) / 1000)
         for tally in Tally:
@@ -57,7 +55,7 @@ class Watch:
             [str(at) for at, _ in sources],
             [str(at) for at, source in sources if source.is_paused],
         )
-        problems = [*self._unmatched.problems(), *self._fitter.problems]
+        problems = [*self._unmatched.problems(), *self._fitter.problems, *joiner.memory.problems()]
         if outage:
             problems.append(f"counting waits, since {outage}")
         presence = Presence(

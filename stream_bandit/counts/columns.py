@@ -26,6 +26,14 @@ WEIGHTED_REWARD_SQUARED = "weighted_reward_squared"
 # Credited events that did not fit the experiment's reward, and so were worth 0.
 MISFITS = "misfits"
 
+# Credited conversions, and the sum of their values.
+CONVERSIONS = "conversions"
+CONVERSION_VALUE = "conversion_value"
+# Where conversions are the reward: the impressions that have one. A model reads this in place of CLICKS.
+CONVERTED = "converted"
+# The clicks of discounted cells once more, so that totals by arm keep them.
+DISCOUNTED_CLICKS = "discounted_clicks"
+
 # Over impressions that have a value v, their bid: the sums of v and v², and of r v.
 BID = "bid"
 BID_SQUARED = "bid_squared"
@@ -111,7 +119,7 @@ def _even_parts(details: Details, propensities: Floats) -> tuple[Floats, Floats]
 
 def of_clicked(delays: Ints, rewards: Floats, propensities: Floats) -> dict[str, Floats]:
     weighted = rewards * _weights(propensities)
-    bins = DELAY_EDGES.searchsorted(delays)
+    bins = DELAY_EDGES[:-1].searchsorted(delays)
     return {
         CLICKS: np.ones(len(delays)),
         REWARD: rewards,

@@ -1,4 +1,4 @@
-"""What an impression says about the request that it answered: its bid, its prediction and its rival."""
+"""What an impression says about the request that it answered: its bid, its prediction, its rival and its unit."""
 
 import zlib
 from typing import Any
@@ -29,6 +29,8 @@ DETAILS = np.dtype(
         ("typical", "<i2"),
         # log(this arm's predicted rate / the rival's)
         ("gap", "<i2"),
+        # The keyed hash of the unit that saw it.
+        ("unit", "<u8"),
     ]
 )
 Details = NDArray[Any]

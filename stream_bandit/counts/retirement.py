@@ -24,7 +24,10 @@ MERGED_ARMS = "merged_arms"
 _SLACK = 2
 # Merged placements share one level, which flatters the arms of the better ones. So the largest stay apart.
 _IDLE_PLACEMENTS_KEPT = 16
-_TOTALS = (columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED, columns.outcome_column(""))
+_TOTALS = (
+    *(columns.IMPRESSIONS, columns.CLICKS, columns.REWARD, columns.EARNED, columns.outcome_column("")),
+    *(columns.CONVERSIONS, columns.CONVERSION_VALUE, columns.DISCOUNTED_CLICKS),
+)
 
 
 def retire(counts: Counts, window: int, spared: Collection[str]) -> tuple[Counts, Counts | None]:
@@ -76,6 +79,11 @@ def retire(counts: Counts, window: int, spared: Collection[str]) -> tuple[Counts
 def of_arms(counts: Counts, without: Collection[str] = STAND_INS) -> Counts:
     """The counts that can be learned from."""
     wanted = [cell.arm not in without for cell in counts.cells]
+    return counts if all(wanted) else _among(counts, np.array(wanted))
+
+
+def undiscounted(counts: Counts) -> Counts:
+    wanted = [not cell.discounted for cell in counts.cells]
     return counts if all(wanted) else _among(counts, np.array(wanted))
 
 

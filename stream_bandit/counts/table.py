@@ -40,6 +40,8 @@ class Cell(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cac
     kept: bool = False
     # Whether they had a value. None in counts that do not record it, where the arm's present value stands in.
     valued: bool | None = None
+    # They are past what one unit may teach. Only totals count them.
+    discounted: bool = False
 
 
 class Column(NamedTuple):

@@ -18,10 +18,12 @@ def retire_idle(experiment: Experiment, counts: Counts) -> tuple[Counts, Counts 
     if values := experiment.values:
         # Counts that do not record their values are worth what their arm is now, so they need its name.
         spared |= {cell.arm for cell in counts.cells if cell.valued is None and cell.arm in values}
-    counts, retired = retire(counts, experiment.window, spared)
+    counts, retired = retire(counts, experiment.reward_window, spared)
     if experiment.is_contextual:
         # Its sums of products are matched with the counts' buckets.
         return counts, retired
-    age = max(experiment.window + DAY, _HALF_LIVES * (experiment.half_life or 0))
+    age = max(
+        experiment.window + experiment.conversion_window + DAY, _HALF_LIVES * (experiment.half_life or 0)
+    )
     counts, early = merge_early_days(counts, counts.folded_at - age, experiment.exclusion_edges)
     return counts, Counts.sum([retired, early]) if retired and early else retired or early

@@ -73,6 +73,9 @@ class Header(msgspec.Struct, array_like=True):
     longest_window: int
     spans: list[Span]
     retry: Retry | None = None
+    # Marks clicked impressions that joins have passed on to their units' partitions. It has, for some shuffle
+    # partitions, an arrival time before which all have been passed on.
+    forwarded: dict[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,8 @@ def _halve(batch: Batch) -> tuple[Batch, Batch] | None:
         cut = int(offsets[-1]) + 1 if len(offsets) else span.start
         early.append(msgspec.structs.replace(span, stop=cut, progress=0, mark=None))
         late.append(msgspec.structs.replace(span, start=cut, is_first=False))
+    forwarded = batch.header.forwarded and {}
     return (
-        replace(first, header=msgspec.structs.replace(batch.header, spans=early)),
+        replace(first, header=msgspec.structs.replace(batch.header, spans=early, forwarded=forwarded)),
         replace(second, header=msgspec.structs.replace(batch.header, spans=late)),
     )

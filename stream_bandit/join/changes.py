@@ -14,8 +14,8 @@ from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.join.contexts import HeldContexts
 from stream_bandit.join.labels import REWARD_NAMES, Labels
-from stream_bandit.join.rows import Keys, Rows, as_details
-from stream_bandit.join.rules import Credits, Resolution, Tally
+from stream_bandit.join.rows import Keys, as_details
+from stream_bandit.join.rules import Contribution, Credits
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import MINUTE
 
@@ -45,24 +45,43 @@ class Contextual(NamedTuple):
 
 class Change(NamedTuple):
     shown: Shown
+    # The impressions that have a reward, and what it is.
     clicked: Shown | None
     credits: Credits | None
+    # What some impressions add to columns that are no part of a reward.
+    others: list[tuple[Shown, dict[str, Floats]]]
     contextual: Contextual | None
 
 
-def change_of(
-    rows: Rows, resolution: Resolution, sign: float, labels: Labels, contexts: HeldContexts
-) -> Change:
-    """What these rows contribute: with a sign of -1, what they contributed before new rows joined them."""
+def change_of(contribution: Contribution, sign: float, labels: Labels, contexts: HeldContexts) -> Change:
+    """With a sign of -1, it takes back what these rows contributed before new rows joined them."""
+    rows, impressions, credits, conversions, own_sign = contribution
 
     def shown(indexes: Ints) -> Shown:
         time, arrival = rows.time[indexes], rows.arrival[indexes]
         time = np.where(time > arrival + _MOST_SKEW, arrival, np.maximum(time, 0))
-        signs, words = np.full(len(indexes), sign), rows.words.take(indexes, 0)
+        signs, words = np.full(len(indexes), sign * own_sign), rows.words.take(indexes, 0)
         return Shown(rows.label[indexes], time, rows.number[indexes], signs, words)
 
-    credits = resolution.credits
-    impressions = (resolution.tally == Tally.impressions).nonzero()[0]
+    others = []
+    if credits is not None:
+        label = rows.label[credits.impression]
+        is_plain = labels.is_paid_by_conversions[label]
+        for name, these in (
+            (columns.CLICKS, is_plain),
+            (columns.DISCOUNTED_CLICKS, labels.is_discounted[label]),
+        ):
+            if count := np.count_nonzero(these):
+                others.append((shown(credits.impression[these]), {name: np.ones(count)}))
+        credits = credits.take(~is_plain) if is_plain.any() else credits
+        if conversions is not None:
+            converted = conversions.credits.impression
+            sums = {columns.CONVERSIONS: conversions.number, columns.CONVERSION_VALUE: conversions.value}
+            others.append((shown(converted), sums))
+            paid = conversions.credits.take(labels.is_paid_by_conversions[rows.label[converted]])
+            credits = _concatenate([credits, paid])
+        credits = credits if len(credits.impression) else None
+
     contextual = None
     if len(these := impressions[labels.is_contextual[rows.label[impressions]]]):
         rewards = np.zeros(rows.size)
@@ -74,7 +93,7 @@ def change_of(
             label, rows.key[these], time, rows.arrival[these], rewards[these], signs, values
         )
     clicked = None if credits is None else shown(credits.impression)
-    return Change(shown(impressions), clicked, credits, contextual)
+    return Change(shown(impressions), clicked, credits, others, contextual)
 
 
 def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
@@ -88,18 +107,20 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
             as_details(shown.words), labels.is_valued[shown.label], shown.propensity
         )
     parts = [_sum(shown, values, labels)]
-    outcomes: list[Counts] = []
+    apart = list(_sum_others([one for change in changes for one in change.others], labels))
     pairs: dict[str, Pairs] = {}
     if any(change.credits is not None for change in changes):
         clicked = _concatenate([change.clicked for change in changes if change.clicked is not None])
         credits = _concatenate([change.credits for change in changes if change.credits is not None])
         values = _reward_columns(clicked, credits, labels)
-        parts.append(_sum(clicked, values, labels))
         pairs = dict(_pairs_by_generation(clicked, values, labels))
-        outcomes += _sum_outcomes(clicked, credits, labels)
+        if (is_converted := labels.is_paid_by_conversions[clicked.label]).any():
+            values |= {columns.CONVERTED: 1.0 * is_converted, columns.CLICKS: 1.0 * ~is_converted}
+        parts.append(_sum(clicked, values, labels))
+        apart += _sum_outcomes(clicked, credits, labels)
     by_generation: dict[str, Counts] = {}
     # Outcome columns are named by users, so they are kept from the experiments that do not have them.
-    for whole in (_stack(parts), *outcomes):
+    for whole in (_stack(parts), *apart):
         for generation, counts in _part(whole, labels):
             if by_generation.setdefault(generation, counts) is not counts:
                 by_generation[generation].add(counts)
@@ -109,6 +130,12 @@ def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
         for generation, rows in _by_generation(_concatenate(contextual), labels):
             by_generation.setdefault(generation, Counts()).contexts = _context_counts(rows, labels)
     return by_generation
+
+
+def _sum_others(others: list[tuple[Shown, dict[str, Floats]]], labels: Labels) -> Iterator[Counts]:
+    for name in dict.fromkeys(name for _, values in others for name in values):
+        shown, values = zip(*((one, sums[name]) for one, sums in others if name in sums), strict=True)
+        yield _sum(_concatenate(list(shown)), {name: np.concatenate(values)}, labels)
 
 
 def _sum(shown: Shown, values: dict[str, Floats], labels: Labels) -> Counts:
@@ -143,9 +170,8 @@ def _pairs_by_generation(
     worth = values[columns.REWARD] * columns.values_of(details, labels.is_valued[label])
     arm, segment = labels.arm_key[label], labels.segment_key[label]
     pairs = Pairs.of(arm, segment, clicked.time, details, events, worth, clicked.sign)
-    owner = np.where(
-        (details["rival"] != 0) & (details["rival"] != arm), labels.generation_of_cell[labels.cell[label]], -1
-    )
+    is_pair = (details["rival"] != 0) & (details["rival"] != arm) & ~labels.is_discounted[label]
+    owner = np.where(is_pair, labels.generation_of_cell[labels.cell[label]], -1)
     for number in np.unique(owner[owner >= 0]).tolist():
         yield labels.generations[number], pairs.take(owner == number)
 
@@ -162,7 +188,8 @@ def _context_counts(rows: Contextual, labels: Labels) -> ContextCounts:
     described = [labels.all[number] for number in used.tolist()]
     names = np.array([label.cell.arm for label in described if label.cell], object)
     arms, arm = np.unique(names, return_inverse=True)
-    shape, window = described[0].features, described[-1].window
+    shape, latest = described[0].features, described[-1]
+    window = latest.window + latest.conversion_window * latest.is_paid_by_conversions
     assert shape is not None
     sums = rows.sign * 1.0, rows.sign * rows.reward, rows.sign * rows.reward**2
     impressions = Impressions(

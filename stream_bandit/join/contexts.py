@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit.arrays import Floats, Ints, isin_sorted, stack
+from stream_bandit.join.spill import Spill, tail_to_merge
 
-_CHUNK_ROWS = 1_024
+_SMALL_BYTES = 1 << 20
 
 
 class Contexts(NamedTuple):
@@ -48,49 +49,63 @@ class Contexts(NamedTuple):
 NO_CONTEXTS = Contexts(np.empty(0, np.int64), np.empty((0, 0)))
 
 
+class _Chunk:
+    """It stays whole until the last of its rows is forgotten."""
+
+    def __init__(self, contexts: Contexts, remembered: int, spill: Spill) -> None:
+        self.first = int(contexts.place[0])
+        self.remembered = remembered
+        self.block = spill.hold(contexts)
+
+    @property
+    def contexts(self) -> Contexts:
+        return Contexts(*self.block.arrays)
+
+
 class HeldContexts:
     """By the serials of their rows, in chunks."""
 
-    def __init__(self) -> None:
-        self._chunks: list[Contexts] = []
-
-    @property
-    def nbytes(self) -> int:
-        return sum(chunk.place.nbytes + chunk.values.nbytes for chunk in self._chunks)
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._chunks: list[_Chunk] = []
 
     def add(self, contexts: Contexts) -> None:
         """Their serials are later than all that are held."""
-        if self._chunks and self._chunks[-1].size + contexts.size <= _CHUNK_ROWS:
-            self._chunks[-1] = Contexts.merged([self._chunks[-1], contexts])
-        elif contexts.size:
-            self._chunks.append(contexts)
+        if not contexts.size:
+            return
+        self._chunks.append(_Chunk(contexts, contexts.size, self._spill))
+        sizes = [chunk.block.nbytes for chunk in self._chunks]
+        if tail := tail_to_merge(sizes, min(sum(sizes) // 8 + _SMALL_BYTES, self._spill.largest_block)):
+            merged = Contexts.merged([chunk.contexts for chunk in self._chunks[tail]])
+            remembered = sum(chunk.remembered for chunk in self._chunks[tail])
+            self._chunks[tail] = [_Chunk(merged, remembered, self._spill)]
+
+    def take_over(self, later: HeldContexts) -> None:
+        self._chunks += later._chunks
 
     def find(self, serials: Ints) -> Floats:
         """Each of them must be held."""
         order = serials.argsort()
-        chunks = [(self._chunks[index], wanted) for index, wanted in self._by_chunk(serials[order])]
-        found = stack([chunk.values.take(chunk.place.searchsorted(wanted), 0) for chunk, wanted in chunks])
+        found = [(chunk.contexts, wanted) for chunk, wanted in self._by_chunk(serials[order])]
+        values = stack([one.values.take(one.place.searchsorted(wanted), 0) for one, wanted in found])
         unsorted = np.empty_like(order)
         unsorted[order] = np.arange(len(order))
-        return found.take(unsorted, 0)
+        return values.take(unsorted, 0)
 
     def forget(self, serials: Ints) -> None:
+        """Each serial once."""
         if not self._chunks or not len(serials):
             return
-        for index, unwanted in reversed(list(self._by_chunk(np.sort(serials)))):
-            place, values = self._chunks[index]
-            kept = ~isin_sorted(place, unwanted)
-            if not kept.all():
-                self._chunks[index : index + 1] = [Contexts(place[kept], values[kept])] if kept.any() else []
+        for chunk, unwanted in self._by_chunk(np.sort(serials)):
+            chunk.remembered -= int(np.count_nonzero(isin_sorted(unwanted, chunk.contexts.place)))
+        self._chunks = [chunk for chunk in self._chunks if chunk.remembered]
 
-    def _by_chunk(self, sorted_serials: Ints) -> Iterator[tuple[int, Ints]]:
+    def _by_chunk(self, sorted_serials: Ints) -> Iterator[tuple[_Chunk, Ints]]:
         first = 0
         while first < len(sorted_serials):
-            after = max(
-                bisect_right(self._chunks, sorted_serials[first], key=lambda chunk: chunk.place[0]), 1
-            )
+            after = max(bisect_right(self._chunks, sorted_serials[first], key=lambda chunk: chunk.first), 1)
             stop = len(sorted_serials)
             if after < len(self._chunks):
-                stop = int(sorted_serials.searchsorted(self._chunks[after].place[0]))
-            yield after - 1, sorted_serials[first:stop]
+                stop = int(sorted_serials.searchsorted(self._chunks[after].first))
+            yield self._chunks[after - 1], sorted_serials[first:stop]
             first = stop

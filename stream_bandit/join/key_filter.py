@@ -1,4 +1,4 @@
-"""A Bloom filter, which spares nearly all new ids the search through the held rows."""
+"""A Bloom filter in an array of words, which spares nearly all new ids the search through the held rows."""
 
 import numpy as np
 
@@ -12,24 +12,23 @@ _PATTERNS: Keys = np.bitwise_or.reduce(
 )
 
 
-class KeyFilter:
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.added = 0
-        self.words = np.zeros(capacity * _BITS_PER_KEY // 64 + 1, np.uint64)
+def empty(capacity: int) -> Keys:
+    return np.zeros(capacity * _BITS_PER_KEY // 64 + 1, np.uint64)
 
-    def add(self, sorted_keys: Keys) -> None:
-        word, pattern = self._locate(sorted_keys)
-        firsts = run_starts(word).nonzero()[0]
-        self.words[word[firsts]] |= np.bitwise_or.reduceat(pattern, firsts)
-        self.added += len(sorted_keys)
 
-    def may_hold(self, keys: Keys) -> Bools:
-        word, pattern = self._locate(keys)
-        found: Bools = self.words[word] & pattern == pattern
-        return found
+def add(words: Keys, sorted_keys: Keys) -> None:
+    word, pattern = _locate(words, sorted_keys)
+    firsts = run_starts(word).nonzero()[0]
+    words[word[firsts]] |= np.bitwise_or.reduceat(pattern, firsts)
 
-    def _locate(self, keys: Keys) -> tuple[Ints, Keys]:
-        # Scaling, unlike a remainder, keeps sorted keys in order, and so walks the words in order.
-        word = ((keys >> 32) * len(self.words)) >> 32
-        return word.view(np.int64), _PATTERNS[keys.view(np.int64) & (len(_PATTERNS) - 1)]
+
+def may_hold(words: Keys, keys: Keys) -> Bools:
+    word, pattern = _locate(words, keys)
+    found: Bools = words[word] & pattern == pattern
+    return found
+
+
+def _locate(words: Keys, keys: Keys) -> tuple[Ints, Keys]:
+    # Scaling, unlike a remainder, keeps sorted keys in order, and so walks the words in order.
+    word = ((keys >> 32) * len(words)) >> 32
+    return word.view(np.int64), _PATTERNS[keys.view(np.int64) & (len(_PATTERNS) - 1)]

@@ -8,9 +8,6 @@ import numpy as np
 from stream_bandit.arrays import Bools
 from stream_bandit.join.batch import Batch, Header, Mark, Retry, Span
 
-# Ids are forgotten in steps, this many to a lifetime, so that the held rows need not be searched all the time.
-_CLOSING_STEPS = 32
-
 
 class Cursor(msgspec.Struct, array_like=True, gc=False):
     """One source partition: all before `offset` has passed; -1 if nothing has."""
@@ -32,7 +29,7 @@ class Position(msgspec.Struct, array_like=True):
     cursors: dict[str, dict[int, Cursor]] = {}
     # Every source partition has been read up to this arrival time.
     watermark: int = 0
-    # Ids whose lifetime ended before this are forgotten.
+    # Waits and lifetimes that ended before this are over. Format 1 kept it a little behind the watermark.
     closed_until: int = 0
     grace: int = 0
     retry_run: str = ""
@@ -41,6 +38,9 @@ class Position(msgspec.Struct, array_like=True):
     begins_anywhere: bool = False
     # Of the shuffle partition's own last message.
     mark: Mark | None = None
+    # By shuffle partition, the time up to which it has passed on its clicked impressions; and the least of those.
+    forwarded: dict[int, int] = {}
+    units_closed_until: int = 0
 
     def advance(self, offset: int, batch: Batch) -> Bools:
         """Moves past a batch, and marks those of its rows that have not been seen before."""
@@ -48,12 +48,20 @@ class Position(msgspec.Struct, array_like=True):
         header = batch.header
         if header.retry:
             return np.full(batch.rows.size, self.accept_retry(offset, header.retry))
+        if header.forwarded is not None:
+            for partition, until in header.forwarded.items():
+                self.forwarded[partition] = max(self.forwarded.get(partition, 0), until)
+            if len(self.forwarded) == header.shuffle_partitions:
+                self.units_closed_until = min(self.forwarded.values())
+            return np.ones(batch.rows.size, np.bool_)
         first_fresh = np.array([self._pass(span) for span in header.spans], np.int64)
         self.grace = header.grace
         self.watermark = max(self.watermark, min(self._progress(header), default=0))
-        step = max((header.longest_window + header.grace) // _CLOSING_STEPS, 1)
-        self.closed_until = max(self.closed_until, self.watermark // step * step)
+        self.closed_until = self.watermark
         return batch.rows.serial >= first_fresh[batch.span]
+
+    def copy(self) -> Position:
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(self), type=Position)
 
     def shift(self, distance: int) -> None:
         """Moves to the same place in a copy of the log whose offsets are this much higher."""

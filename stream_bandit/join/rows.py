@@ -13,8 +13,8 @@ Keys = NDArray[np.uint64]
 
 
 class Rows(NamedTuple):
-    """52 bytes a row, and 24 more with details. `key` and `check` are 96 bits of the impression id's hash; 32 more
-    chose the partition."""
+    """52 bytes a row, and 32 more with details. `key` and `check` are 96 bits of the impression id's hash; 32 more
+    chose the partition. Where rows are gathered by unit, `key` is the unit's hash."""
 
     key: Keys
     check: NDArray[np.uint32]
@@ -65,6 +65,13 @@ def as_details(words: NDArray[np.uint64]) -> Details:
 
 
 NO_ROWS = Rows._make([*(np.empty(0, dtype) for dtype in DTYPES), no_words(0)])
+
+
+def with_keys_swapped(rows: Rows) -> Rows:
+    """Rows by id as rows by unit, or the other way round: the key trades places with the details' `unit`."""
+    details = as_details(rows.words).copy()
+    key, details["unit"] = details["unit"].copy(), rows.key
+    return rows._replace(key=key, words=as_words(details))
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:

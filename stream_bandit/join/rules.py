@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bandit import limits
-from stream_bandit.arrays import Bools, Floats, Ints, run_starts
-from stream_bandit.join.labels import REWARD_NAMES, Kind, Labels
+from stream_bandit.arrays import Bools, Floats, Ints, ranks, run_starts
+from stream_bandit.join.labels import REWARD_NAMES, STEPS, Kind, Labels
 from stream_bandit.join.rows import Rows
 from stream_bandit.rewards import REWARDS
 
@@ -23,6 +23,16 @@ class Tally(IntEnum):
     unmatched_clicks = 6
     ignored = 7
     dead_letters = 8
+    conversions = 9
+    waiting_conversions = 10
+    unmatched_conversions = 11
+
+
+# What a waiting row becomes, once its wait is over.
+UNMATCHED = {
+    Tally.waiting_clicks: Tally.unmatched_clicks,
+    Tally.waiting_conversions: Tally.unmatched_conversions,
+}
 
 
 class Credits(NamedTuple):
@@ -35,27 +45,52 @@ class Credits(NamedTuple):
     outcome: Ints
     misfits: Floats
 
+    def take(self, wanted: Bools | Ints) -> Credits:
+        return Credits._make(column[wanted] for column in self)
+
+
+class Conversions(NamedTuple):
+    """What each of the impressions in `credits` has had."""
+
+    credits: Credits
+    number: Floats
+    value: Floats
+
+
+class Contribution(NamedTuple):
+    """Some impressions among `rows`, to be added to the counts or taken from them, with what they led to."""
+
+    rows: Rows
+    impressions: Ints
+    clicks: Credits | None
+    conversions: Conversions | None = None
+    sign: int = 1
+
 
 class Resolution(NamedTuple):
+    # A row whose wait is over is still given as waiting here.
     tally: NDArray[np.int8]
-    # When the row's id is forgotten.
+    # When the row is forgotten.
     closes: Ints
     # A copy of another row or a click past the limit, which can change nothing that the others do not.
     is_copy: Bools
     # Its id has more rows than it may have clicks.
     is_flooded: Bools
-    credits: Credits | None
+    # The first row of its life.
+    opener: Ints
+    contributions: list[Contribution]
 
 
 _ADDS = np.array([REWARDS[name].repeats == "add" for name in REWARD_NAMES])
 _REPEATS = np.array([REWARDS[name].repeats != "duplicate" for name in REWARD_NAMES])
+_CLICK = REWARD_NAMES.index("click")
 
 
-def resolve(rows: Rows, labels: Labels, closed_until: int) -> Resolution:
+def resolve(rows: Rows, labels: Labels) -> Resolution:
     """Rows with one key must be next to each other."""
     is_click = labels.kind[rows.label] == Kind.CLICK
     tally = is_click * np.int8(Tally.waiting_clicks)
-    closes = rows.arrival + labels.lifetime[rows.label]
+    closes, opener = rows.arrival + labels.held_for[rows.label], np.arange(rows.size)
     is_copy, is_flooded = np.zeros((2, rows.size), np.bool_)
     credits = None
 
@@ -67,16 +102,23 @@ def resolve(rows: Rows, labels: Labels, closed_until: int) -> Resolution:
         keys = rows.serial, rows.arrival, rows.check, rows.key
         shared = shared[np.lexsort([column[shared] for column in keys])]
         sharing = rows.take(shared)
-        opener = _openers(sharing, closes[shared])
-        closes[shared] = closes[shared[opener]]
-        tally[shared], copies, credits = _resolve_lives(sharing, opener, is_click[shared], labels)
-        is_copy[shared] = copies & (opener != np.arange(len(shared)))
-        is_flooded[shared] = np.bincount(opener)[opener] > limits.CLICKS_PER_IMPRESSION + 1
+        life = _openers(sharing, sharing.arrival + labels.lifetime[sharing.label])
+        opener[shared], closes[shared] = shared[life], closes[shared[life]]
+        tally[shared], copies, credits = _resolve_lives(sharing, life, is_click[shared], labels)
+        is_copy[shared] = copies & (life != np.arange(len(shared)))
+        is_flooded[shared] = np.bincount(life)[life] > limits.CLICKS_PER_IMPRESSION + 1
         if credits is not None:
             credits = credits._replace(impression=shared[credits.impression])
 
-    tally[(tally == Tally.waiting_clicks) & (closes < closed_until)] = Tally.unmatched_clicks
-    return Resolution(tally, closes, is_copy, is_flooded, credits)
+    counted = Contribution(rows, (tally == Tally.impressions).nonzero()[0], credits)
+    return Resolution(tally, closes, is_copy, is_flooded, opener, [counted])
+
+
+def wait_ends(rows: Rows, openers: Ints, labels: Labels) -> Ints:
+    wait = labels.wait[rows.label[openers]]
+    step = np.maximum(wait // STEPS, 1)
+    ends: Ints = -((-rows.arrival[openers] - wait) // step) * step
+    return ends
 
 
 def _openers(rows: Rows, deadlines: Ints) -> Ints:
@@ -102,10 +144,7 @@ def _resolve_lives(
     impressions = (~is_click).nonzero()[0]
     impressions = impressions[run_starts(life[impressions])]
     tally[impressions] = Tally.impressions
-    clicks = is_click.nonzero()[0]
-    clicks = clicks[np.lexsort((rows.time[clicks], rows.event[clicks], life[clicks]))]
-    clicks = clicks[run_starts(life[clicks]) | run_starts(rows.event[clicks])]
-    clicks = _within_limit(rows, clicks, life)
+    clicks = distinct(rows, is_click.nonzero()[0], life, limits.CLICKS_PER_IMPRESSION)
     tally[clicks] = Tally.waiting_clicks
     is_copy = tally == Tally.duplicates
 
@@ -119,25 +158,29 @@ def _resolve_lives(
     if not in_window.any():
         return tally, is_copy, None
     clicks, shown = clicks[in_window], shown[in_window]
-    tally[clicks], credits = _credit(rows, clicks, shown, labels)
+    label = rows.label[shown]
+    reward = np.where(labels.is_paid_by_conversions[label], _CLICK, labels.reward[label])
+    tally[clicks], credits = credit(rows, clicks, shown, reward, labels)
     return tally, is_copy, credits
 
 
-def _within_limit(rows: Rows, clicks: Ints, life: Ints) -> Ints:
-    """Each life's earliest stamped clicks, in the same order. Every new row costs as much as its id holds."""
-    if len(clicks) <= limits.CLICKS_PER_IMPRESSION:
-        return clicks
-    lives = life[clicks]
-    ranks = np.arange(len(clicks)) - lives.searchsorted(lives)
-    if ranks.max() < limits.CLICKS_PER_IMPRESSION:
-        return clicks
-    by_time = np.lexsort((rows.time[clicks], lives))
-    return clicks[np.sort(by_time[ranks < limits.CLICKS_PER_IMPRESSION])]
+def distinct(rows: Rows, events: Ints, life: Ints, most: int) -> Ints:
+    """The earliest stamped copy of each event, by life. Of too many, the earliest stamped stay, since every new row
+    costs as much as its key holds."""
+    events = events[np.lexsort((rows.time[events], rows.event[events], life[events]))]
+    events = events[run_starts(life[events]) | run_starts(rows.event[events])]
+    if len(events) <= most:
+        return events
+    if (rank := ranks(life[events])).max() < most:
+        return events
+    by_time = np.lexsort((rows.time[events], life[events]))
+    return events[np.sort(by_time[rank < most])]
 
 
-def _credit(rows: Rows, clicks: Ints, shown: Ints, labels: Labels) -> tuple[NDArray[np.int8], Credits]:
+def credit(
+    rows: Rows, clicks: Ints, shown: Ints, reward: Ints, labels: Labels
+) -> tuple[NDArray[np.int8], Credits]:
     """Rule 4: how an impression's clicks in the window combine. `shown` is each click's impression, in order."""
-    reward = labels.reward[rows.label[shown]]
     adds = _ADDS[reward]
     worth = _worth(rows, clicks, shown, reward, labels)
     misfit = np.isnan(worth)

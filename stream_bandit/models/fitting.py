@@ -12,7 +12,7 @@ from stream_bandit.models.contextual.fitting import fit_weights
 from stream_bandit.models.contextual.history import History
 from stream_bandit.models.factors import Factors
 from stream_bandit.models.learning import learn
-from stream_bandit.models.observations import has_impressions, weighed
+from stream_bandit.models.observations import has_impressions, teaching, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.rewards import REWARDS
 
@@ -23,6 +23,7 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     """`now` is the streams' progress. `previous` is used only while the experiment is frozen: it stands."""
     if experiment.frozen and previous is not None:
         return previous
+    counts = teaching(experiment, counts)
     kept = weighed(experiment, counts, now)
     if not has_impressions(kept):
         return replace(Posterior.empty(), fitted_at=now)
@@ -42,6 +43,7 @@ def advance(experiment: Experiment, posterior: Posterior, delta: Counts) -> Post
     the corrections afresh, and learns from the top position only."""
     if experiment.frozen:
         return posterior
+    delta = teaching(experiment, delta)
     if experiment.excluded:
         delta = weighed(experiment, delta, posterior.fitted_at)
     return _add(experiment, posterior, delta)

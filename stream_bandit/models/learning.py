@@ -74,7 +74,7 @@ class _Study:
 
         histogram = delay_histogram(counts, self.arm_of_cell, len(self.arms))
         shown = self._by_bucket(impressions)
-        arrived, weight = delay.arrived(histogram, shown, buckets, now, experiment.window)
+        arrived, weight = delay.arrived(histogram, shown, buckets, now, experiment.reward_window)
         # An impression that has been clicked is fully seen, however young.
         exposure = np.maximum(impressions * arrived[self.arm, self.bucket], events / self.rate.ceiling)
         self.arrived = exposure / impressions

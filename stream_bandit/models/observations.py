@@ -7,7 +7,8 @@ import numpy as np
 
 from stream_bandit.arrays import Bools, Floats, Ints, run_starts, sum_by
 from stream_bandit.counts.buckets import FINEST
-from stream_bandit.counts.columns import DELAYS, IMPRESSIONS, TIME_OF_DAY
+from stream_bandit.counts.columns import CLICKS, CONVERTED, DELAYS, IMPRESSIONS, TIME_OF_DAY
+from stream_bandit.counts.retirement import undiscounted
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.times import DAY
@@ -53,6 +54,15 @@ class Exposure(NamedTuple):
 
 def has_impressions(counts: Counts) -> bool:
     return bool(counts.column(IMPRESSIONS).value.any())
+
+
+def teaching(experiment: Experiment, counts: Counts) -> Counts:
+    """Without what units have had discounted. Where conversions are the reward, they stand in for clicks."""
+    counts = undiscounted(counts)
+    if experiment.is_paid_by_conversions:
+        counts, swapped = counts.copy(), {CLICKS: CONVERTED, CONVERTED: CLICKS}
+        counts.columns = [swapped.get(name, name) for name in counts.columns]
+    return counts
 
 
 def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Bools, Ints, isin_sorted, run_starts
+from stream_bandit.arrays import Bools, Ints, isin_sorted, ranks
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import IGNORED, Labeller
 from stream_bandit.consumer.packing import hash_ids, pack
@@ -32,6 +32,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.notes import expect_joined, note_retried
+from stream_bandit.store.units import read_unit_hasher
 from stream_bandit.store.versioned import new_version
 
 _CHUNK = 10_000
@@ -65,7 +66,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
 
         # 1. Read the letters again, by the experiments and mappings as they are now.
-        labeller = Labeller(settings, watch_experiments(store))
+        labeller = Labeller(settings, watch_experiments(store), read_unit_hasher(store))
         labels, origins = Labels(), Origins()
         labeller.refresh()
         reread = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
@@ -78,7 +79,8 @@ def retry_dead_letters(settings: Settings) -> Retried:
 
         # 2. Find their ids' other rows in the shuffle topic.
         earliest_company = rows.arrival - labeller.longest_window - settings.grace
-        logged = log.rows_of(rows.key, rows.serial, int(earliest_company.min()), labels, origins)
+        since = int(np.minimum(earliest_company, rows.arrival - settings.remember).min())
+        logged = log.rows_of(rows.key, rows.serial, since, labels, origins)
 
         # 3. Choose those that are not counted yet, and that can meet all of their clicks.
         was_dead = labels.kind[logged.rows.label] == Kind.DEAD_LETTER
@@ -91,7 +93,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
         messages = chosen.rows.serial
         settled = np.append(logged.rows.serial[logged.role == batch.Role.RECOVERED], still_dead)
         places = _count_in(logged.rows.serial[was_dead], messages) - _count_in(settled, messages)
-        chosen.role[_ranks(messages) >= places] = batch.Role.FURTHER
+        chosen.role[ranks(messages) >= places] = batch.Role.FURTHER
 
         # 5. Send them through the shuffle, each with its company.
         header = batch.Header(installation.id, len(log.ends), {}, settings.grace, labeller.longest_window, [])
@@ -161,7 +163,7 @@ def _not_counted(rows: Rows, counted: Rows, labels: Labels) -> Bools:
     )
     # More new ids than are owed show that a changed mapping has renamed those that were counted.
     spare = owed - _count_in(rows.serial[is_new], rows.serial)
-    is_ignored[is_ignored] = _ranks(rows.serial[is_ignored]) < spare[is_ignored]
+    is_ignored[is_ignored] = ranks(rows.serial[is_ignored]) < spare[is_ignored]
     return np.asarray((is_new & (spare >= 0)) | is_ignored)
 
 
@@ -169,12 +171,6 @@ def _count_in(values: Ints, wanted: Ints) -> Ints:
     """How often each of `wanted` is among the values."""
     values = np.sort(values)
     return values.searchsorted(wanted, side="right") - values.searchsorted(wanted)
-
-
-def _ranks(origins: Ints) -> Ints:
-    """Each row's number within its message, whose rows are together."""
-    places = np.arange(len(origins))
-    return np.asarray(places - np.maximum.accumulate(places * run_starts(origins)))
 
 
 def _possible_ids(letters: Iterable[DeadLetter], excerpts: Excerpts) -> Iterator[str]:

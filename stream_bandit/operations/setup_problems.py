@@ -42,6 +42,7 @@ def setup_problems(
         )
     if any(state.flooded_at > samples[-1].time - HOUR for state in states):
         yield (
-            f"one impression_id had over {limits.CLICKS_PER_IMPRESSION:,} events in the last hour, and the rest count "
-            "as duplicates: look for a producer that sends a constant or an unexpanded macro"
+            f"one impression_id had over {limits.CLICKS_PER_IMPRESSION:,} events in the last hour, or one unit over "
+            f"{limits.CONVERSIONS_PER_UNIT:,} conversions, and the rest count as duplicates: "
+            "look for a producer that sends a constant or an unexpanded macro"
         )

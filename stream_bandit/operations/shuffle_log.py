@@ -156,7 +156,8 @@ class ShuffleLog:
     ) -> Iterator[tuple[Partition, int, batch.Batch]]:
         for record in scan(self._settings, starts, stops):
             read = batch.decode(record.value())
-            if read and self._installation in (None, read.header.installation):
+            is_routed = read and read.header.forwarded is None
+            if read and is_routed and self._installation in (None, read.header.installation):
                 yield Partition(record.topic(), record.partition()), record.offset(), read
 
 

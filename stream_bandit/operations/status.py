@@ -69,9 +69,11 @@ class StatusReader:
         # The ends are read before the counts, so that nothing can slip between the two.
         partitions = partitions_of({name: topics[name] for name in settings.source_topics if name in topics})
         ends, beginnings = cluster.ends(partitions), cluster.beginnings(partitions)
-        expected, by_partition = read_expected(self._store), read_states(self._store)
+        by_partition, expected = read_states(self._store), read_expected(self._store)
         states = by_partition.values()
         unjoined = sum(max(expected.get(at, 0) - one.position.offset, 0) for at, one in by_partition.items())
+        # What was counted ahead of a restore may yet be put right.
+        unjoined += sum(one.position.offset - one.split.offset for one in states if one.split)
         covered = {
             at: coverage_of(states, installation, at)
             if at.topic in installation.streams

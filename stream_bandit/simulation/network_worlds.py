@@ -80,8 +80,34 @@ def launches(rng: np.random.Generator, predict: str = "roughly") -> RequestWorld
     return replace(world, requests=requests)
 
 
+def with_units(rng: np.random.Generator, bots: int = 0, heaviness: float = 0.0) -> RequestWorld:
+    """Ten ads and 20,000 people, whose numbers of requests are lognormal with a sigma of `heaviness`. Any bots make
+    5% of the requests together, and click the worst ad whenever they see it, and no other."""
+    rates, people = rng.lognormal(0, 0.3, 10), 20_000
+    world = targeted(rates, np.array([0.025]), np.full((1, 10), _ELIGIBLE))
+    activity, eagerness = rng.lognormal(0, heaviness, people), rng.lognormal(0, 0.5, people)
+
+    def requests(step: int, count: int, rng: np.random.Generator) -> Requests:
+        made, person = (
+            world.requests(step, count, rng),
+            rng.choice(people, count, p=activity / activity.sum()),
+        )
+        is_bot = rng.random(count) < 0.05 * bool(bots)
+        means = np.where(is_bot[:, None], rates == rates.min(), made.means * eagerness[person, None])
+        units = np.where(is_bot, people + rng.integers(max(bots, 1), size=count), person) + 1
+        return made._replace(means=means, units=units, is_bot=is_bot)
+
+    return replace(world, requests=requests)
+
+
 NETWORK_SCENARIOS: dict[str, Callable[[np.random.Generator], RequestWorld]] = {
     each.__name__: each for each in (premium, network, untargeted, bids, slates)
+}
+UNIT_SCENARIOS: dict[str, Callable[[np.random.Generator], RequestWorld]] = {
+    "1-bot": partial(with_units, bots=1),
+    "20-bots": partial(with_units, bots=20),
+    "500-bots": partial(with_units, bots=500),
+    "heavy-users": partial(with_units, heaviness=1.5),
 }
 PREDICTION_SCENARIOS: dict[str, Callable[[np.random.Generator], RequestWorld]] = {
     "predictions": launches,

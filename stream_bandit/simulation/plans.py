@@ -10,7 +10,7 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.simulation.context_worlds import CONTEXT_NETWORK_SCENARIOS, CONTEXT_SCENARIOS, two_modes
 from stream_bandit.simulation.files import read_world
 from stream_bandit.simulation.learners import POLICIES
-from stream_bandit.simulation.network_worlds import NETWORK_SCENARIOS, PREDICTION_SCENARIOS
+from stream_bandit.simulation.network_worlds import NETWORK_SCENARIOS, PREDICTION_SCENARIOS, UNIT_SCENARIOS
 from stream_bandit.simulation.request_runs import REQUEST_POLICIES
 from stream_bandit.simulation.runs import AnyScenario
 from stream_bandit.simulation.scenarios import SCENARIOS
@@ -37,12 +37,15 @@ def plan_for(name: str) -> Plan:
         return Plan(network, REQUEST_POLICIES, ("default", "placement", "textbook", "uniform"), 5)
     if name in PREDICTION_SCENARIOS:
         return Plan(PREDICTION_SCENARIOS[name], REQUEST_POLICIES, ("default", "no-predictions", "uniform"), 5)
+    if name in UNIT_SCENARIOS:
+        return Plan(UNIT_SCENARIOS[name], REQUEST_POLICIES, ("default", "no-units", "uniform"), 5)
     if not Path(name).exists():
         known = ", ".join(
             [
                 *SCENARIOS,
                 *NETWORK_SCENARIOS,
                 *PREDICTION_SCENARIOS,
+                *UNIT_SCENARIOS,
                 *CONTEXT_SCENARIOS,
                 *CONTEXT_NETWORK_SCENARIOS,
             ]

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_bandit.arrays import Floats, Ints
+from stream_bandit.counts.details import DETAILS
 from stream_bandit.counts.table import Counts
 from stream_bandit.counts.terms import category_code
 from stream_bandit.decisions.budget import DrawBudget
@@ -17,9 +18,11 @@ from stream_bandit.events.digest import HAS_VALUES, requests_of
 from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.join import batch
+from stream_bandit.join.bots import BusyUnits
 from stream_bandit.join.changes import to_counts
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
-from stream_bandit.join.labels import Kind, Label, Labels, cell_of
+from stream_bandit.join.forwarding import forwarded_batch
+from stream_bandit.join.labels import Kind, Label, Labels, cell_of, discounted
 from stream_bandit.join.partition import JoinState, PartitionJoin
 from stream_bandit.join.rows import NO_ROWS, Rows, as_words, concatenate, no_words
 from stream_bandit.models.fitting import fit
@@ -36,8 +39,8 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         for name in ("textbook", "ucb", "epsilon-greedy", "uniform")
     },
 }
-# The others are the default policy, but name the placement, or leave the digest or the predictions out.
-REQUEST_POLICIES = ("default", "placement", "no-digest", "no-predictions", *_SETTINGS)
+# The others are the default policy, but name the placement, or leave the digest, the predictions or the unit out.
+REQUEST_POLICIES = ("default", "placement", "no-digest", "no-predictions", "no-units", *_SETTINGS)
 
 
 class Player(Protocol):
@@ -53,7 +56,8 @@ def play_requests(world: RequestWorld, player: Player, rng: np.random.Generator)
     for step in range(world.steps):
         requests = world.requests(step, world.impressions, rng)
         arms, worth = player.choose(requests), requests.means
-        for factor in requests.values, requests.eligible:
+        is_person = None if requests.is_bot is None else ~requests.is_bot[:, None]
+        for factor in requests.values, requests.eligible, is_person:
             worth = worth if factor is None else worth * factor
         possible[step] = (np.sort(worth)[:, ::-1][:, : len(world.positions)] @ world.positions).sum()
         lost[step] = possible[step] - (np.take_along_axis(worth, arms, 1) @ world.positions).sum()
@@ -83,7 +87,7 @@ class RequestLearner:
         self.counts, self.now = Counts(), START
         self._features = Features(self.experiment.features)
         self._encoded, self._label_numbers = [Label(Kind.CLICK, world.window).encode()], dict[object, int]()
-        self._labels = Labels()
+        self._labels, self._busy_units = Labels(), BusyUnits()
         self._join = PartitionJoin(self._labels, JoinState(), {})
         self._pending, self._offset = NO_ROWS, 0
         self._decisions: list[Decision] = []
@@ -123,13 +127,20 @@ class RequestLearner:
                 decision.eligible_digest = None
         said = requests_of(decisions)
         flags = (said.flags | said.has_value * HAS_VALUES).tolist()
-        labels = np.array(list(map(self._label_of, decisions, flags, strict=True)), np.int32)
         times, zeros = self.now + np.arange(count) * world.step // count, np.zeros(count, np.uint32)
+        details, is_excess = said.details, np.zeros(count, np.bool_)
+        if requests.units is not None and self._policy != "no-units":
+            details = np.zeros(count, DETAILS) if details is None else details
+            details["unit"] = requests.units.repeat(len(world.positions))
+            is_excess = self._busy_units.are_excess(details["unit"], 0 * times, times)
+        labels = np.array(
+            list(map(self._label_of, decisions, flags, is_excess.tolist(), strict=True)), np.int32
+        )
         keys, propensities = (
             rng.integers(2**64, size=count, dtype=np.uint64),
             [one.propensity for one in decisions],
         )
-        words = no_words(count) if said.details is None else as_words(said.details)
+        words = no_words(count) if details is None else as_words(details)
         shown = Rows(keys, zeros, labels, times, times, np.array(propensities), zeros, times, words)
         clicked_at = times + (world.median_delay * rng.lognormal(0, 1, count)).astype(np.int64)
         clicks = Rows(
@@ -148,17 +159,17 @@ class RequestLearner:
             flat, cuts = table[requests.eligible].tolist(), [0, *requests.eligible.sum(1).cumsum().tolist()]
             yield from (flat[first:stop] for first, stop in pairwise(cuts))
 
-    def _label_of(self, decision: Decision, flags: int) -> int:
+    def _label_of(self, decision: Decision, flags: int, is_excess: bool) -> int:
         experiment = self.experiment
         segment = experiment.segment_of(decision.context) if experiment.segment_by else ""
         where = decision.arm, decision.placement or "", decision.position, decision.holdout, flags
-        if (key := (segment, where)) not in self._label_numbers:
+        if (key := (segment, where, is_excess)) not in self._label_numbers:
             cell = replace(cell_of(experiment, *where), segment=segment)
             label = Label(Kind.IMPRESSION, experiment.window, cell=cell, window=experiment.window)
             label.reward, label.is_sampled = experiment.reward, experiment.model == "mixture"
             label.features = self._features.shape if experiment.features else None
             self._label_numbers[key] = len(self._encoded)
-            self._encoded.append(label.encode())
+            self._encoded.append((discounted(label) if is_excess else label).encode())
         return self._label_numbers[key]
 
     def _contexts(self, requests: Requests) -> Contexts:
@@ -176,9 +187,14 @@ class RequestLearner:
         span = batch.Span("events", 0, start, self._offset, self.now, True)
         header = batch.Header("", 1, {"events": 1}, 0, self._world.window, [span])
         rows, spans = rows._replace(serial=np.arange(start, self._offset)), np.zeros(rows.size, np.uint16)
-        self._join.add(
-            self._join.next_offset,
-            batch.Batch(header, self._encoded, rows, spans, batch.NO_ROLES, contexts),
-        )
+        self._join_batch(batch.Batch(header, self._encoded, rows, spans, batch.NO_ROLES, contexts))
+
+    def _join_batch(self, rows: batch.Batch) -> None:
+        self._join.add(self._join.position.offset, rows)
         if step := self._join.settle():
-            self.counts.add(to_counts(step.changes, self._labels)[""])
+            self.counts.add(*to_counts(step.changes, self._labels).values())
+            if step.forwarded:
+                until = {0: step.forwarded_until}
+                self._join_batch(
+                    forwarded_batch("", 1, step.forwarded, until, self._labels).take(slice(None))
+                )

@@ -20,6 +20,10 @@ class Requests(NamedTuple):
     values: Floats | None = None
     predictions: Floats | None = None
     contexts: list[dict[str, Any]] | None = None
+    # Numbers above 0.
+    units: Ints | None = None
+    # No policy sees this, and what bots are shown is no part of the regret.
+    is_bot: Bools | None = None
 
 
 @dataclass(frozen=True)

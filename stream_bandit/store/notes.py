@@ -8,11 +8,20 @@ from stream_bandit.store.connection import Store
 
 Origin = tuple[str, int, int]
 
+_RAISE = """#!lua
+for index = 1, #ARGV, 2 do
+  local offset = tonumber(ARGV[index + 1])
+  if offset == 0 or offset > tonumber(redis.call('HGET', KEYS[1], ARGV[index]) or 0) then
+    redis.call('HSET', KEYS[1], ARGV[index], ARGV[index + 1])
+  end
+end
+"""
+
 
 def expect_joined(store: Store, offsets: Mapping[int, int]) -> None:
-    """Says that each shuffle partition holds events up to this offset that no source offset stands for."""
-    with store.client() as client:
-        client.hset(store.key("expected-offsets"), mapping=offsets)
+    """Says that each shuffle partition holds events up to this offset that no source offset stands for. Many
+    consumers say so at once, so the highest stands, until 0 takes it back."""
+    store.run(_RAISE, [store.key("expected-offsets")], [part for pair in offsets.items() for part in pair])
 
 
 def read_expected(store: Store) -> dict[int, int]:

@@ -7,6 +7,7 @@ import sys
 import time
 
 from stream_bandit.cli.main import main
+from stream_bandit.consumer import join
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.join.position import Position
 from stream_bandit.store import joins
@@ -19,6 +20,7 @@ STEPS = {
     "route: all batches written": ("consumer.route:Router._send", "after"),
     "route: offsets committed": ("kafka.membership:Membership.commit", "after"),
     "join: batch added": ("join.partition:PartitionJoin.add", "after"),
+    "join: forwarded": ("consumer.forwarder:Forwarder.send", "after"),
     "commit: before": ("consumer.join:commit_joins", "before"),
     "commit: after": ("consumer.join:commit_joins", "after"),
     "fit: before publishing": ("consumer.fit:write_posteriors", "before"),
@@ -80,6 +82,17 @@ def break_for(target, name, name_in):
     setattr(owner, attribute, broken)
 
 
+def slow_restores(seconds):
+    """Counting goes ahead of every restore, which then takes at least so long."""
+    join._RESTORE_SECONDS, read, started = 0, Joiner._read, time.monotonic()
+
+    def held_up(self, follower, *arguments):
+        is_held_up = follower is self._old and time.monotonic() < started + seconds and self.is_counting
+        return not is_held_up and read(self, follower, *arguments)
+
+    Joiner._read = held_up
+
+
 def move_clock(hours):
     seconds, nanoseconds = time.time, time.time_ns
     time.time = lambda: seconds() + hours * 3600
@@ -100,6 +113,8 @@ if __name__ == "__main__":
             )
         case ["clock", hours]:
             move_clock(int(hours))
+        case ["slow-restores", seconds]:
+            slow_restores(float(seconds))
         case ["no-progress"]:
             Position._progress = lambda *_: [0]
         case ["no-join"]:

@@ -46,6 +46,7 @@ DECIDED = {
     "placement": "top",
     "value": 0.25,
     "prediction": 0.125,
+    "unit_hash": "0123456789abcdef",
 }
 RETIRED = Counts.of([Cell("gone")], np.zeros(1, np.int64), np.array([DAY]), {"impressions": np.array([7.0])})
 
@@ -110,7 +111,7 @@ def replay_record(deployment):
     with closing(Writer(settings)) as writer:
         write_record(settings, deployment.store, writer, banner, REPLAY)
         writer.flush()
-    return read_topic(deployment, settings.topic.replays)[0]
+    return read_topic(deployment, settings.topic.replays)[-1]
 
 
 def record(directory):

@@ -23,7 +23,7 @@ from stream_bandit.store.posteriors import read_posterior
 from tests.formats.record import Sample
 from tests.support import traffic
 
-TALLIES = [60, 20, 0, 0, 0, 2, 0, 0, 0]
+TALLIES = [60, 20, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0]
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
@@ -79,15 +79,15 @@ def test_a_consumer_marks_the_layout_as_its_own_and_changes_nothing_else(restore
     assert load_join(restored.store, 0).state.tallies == TALLIES
 
 
-def test_shuffle_batches_restore_the_stored_join_and_give_its_tallies_afresh(restored, sample):
+def test_shuffle_batches_restore_the_stored_join_and_give_its_tallies_afresh(restored, sample, directory):
     _, state, pages = load_join(restored.store, 0)
     assert state.tallies == TALLIES
     again, afresh = PartitionJoin(Labels(), state, pages), PartitionJoin(Labels(), JoinState(), {})
-    for join in (again, afresh):
-        for offset in range(join.next_offset, len(sample.shuffle)):
-            join.add(offset, batch.decode(sample.shuffle[offset]))
+    for offset, message in enumerate(sample.shuffle):
+        again.reread(offset, batch.decode(message))
+        afresh.add(offset, batch.decode(message))
     assert msgspec.msgpack.decode(afresh.settle().state, type=JoinState).tallies == TALLIES
-    assert again.held.size == afresh.held.size == sum(TALLIES)
+    assert again.size == afresh.size == sum(TALLIES) + 2 * TALLIES[1] * (directory.name != "version-1")
 
 
 def test_allocations(sample):

@@ -1,4 +1,4 @@
-"""The join equals the dictionary model for any order, batch cuts, repeated ranges and restarts."""
+"""The join equals the dictionary model for any order, batch cuts, repeated ranges, restarts and spills."""
 
 import random
 
@@ -6,7 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_bandit.join import batch, held, roster
+from stream_bandit import limits
+from stream_bandit.join import batch, contexts, held, partition, roster
+from stream_bandit.join.spill import Spill
+from stream_bandit.times import DAY
 from tests.support.memory_join import MemoryJoin
 from tests.support.reference import expected_counts
 
@@ -37,7 +40,12 @@ def small_structures(monkeypatch):
     """So that a few dozen rows fill several pages, runs and messages."""
     monkeypatch.setattr(roster, "_PAGE_BITS", 3)
     monkeypatch.setattr(roster, "_PAGE_ROWS", 8)
-    monkeypatch.setattr(held, "_SMALL", 16)
+    monkeypatch.setattr(held, "_SMALL_BYTES", 800)
+    monkeypatch.setattr(held, "_SMALL_FILTER", 16)
+    monkeypatch.setattr(held, "_FILTERED_ROWS", 6)
+    monkeypatch.setattr(contexts, "_SMALL_BYTES", 100)
+    monkeypatch.setattr(partition, "_MOST_ROWS_AHEAD", 12)
+    monkeypatch.setattr(limits, "UNIT_CLICKS_A_DAY", 2)
     monkeypatch.setattr(batch, "MAX_BYTES", 500)
 
 
@@ -50,11 +58,13 @@ def timed(timeline):
     return events
 
 
-def run_with_faults(events, rng, end, key_of):
+def run_with_faults(events, rng, end, key_of, remember=0, experiments=EXPERIMENTS):
     partitions = [[] for _ in range(SOURCES)]
     for event in events:
         rng.choice(partitions).append(event)
-    join = MemoryJoin(EXPERIMENTS, GRACE, SOURCES, key_of)
+    join = MemoryJoin(
+        experiments, GRACE, SOURCES, key_of, remember, Spill(budget=rng.choice([0, 500, 10**9]))
+    )
     routed = dict.fromkeys(range(SOURCES), 0)
     pace = [rng.choice([1, 1, 10]) for _ in partitions]
     while routed:
@@ -68,9 +78,12 @@ def run_with_faults(events, rng, end, key_of):
         if stop == len(partition):
             del routed[source]
         for chance, act in (
+            (0.5, lambda: join.restore(rng.choice([1, 3, None]))),
+            (0.4, lambda: join.join.count_ahead()),
             (0.8, lambda: join.read(rng.choice([1, 3, None]))),
             (0.6, join.commit),
-            (0.25, join.restart),
+            (0.15, join.restart),
+            (0.1, lambda: join.commit(lands=False)),
         ):
             if rng.random() < chance:
                 act()
@@ -79,18 +92,70 @@ def run_with_faults(events, rng, end, key_of):
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(timelines, st.integers(0, 2**32), st.sampled_from([0, 700, 5000]), st.booleans())
-def test_any_history_gives_the_models_counts(timeline, seed, silence, keys_collide):
+@given(
+    timelines,
+    st.integers(0, 2**32),
+    st.sampled_from([0, 700, 5000]),
+    st.booleans(),
+    st.sampled_from([0, 2500]),
+)
+def test_any_history_gives_the_models_counts(timeline, seed, silence, keys_collide, remember):
     events = timed(timeline)
     end = events[-1]["arrival"] + silence
     key_of = (lambda name: int(name.isdigit() and int(name) % 2)) if keys_collide else hash_of
-    join = run_with_faults(events, random.Random(seed), end, key_of)
+    join = run_with_faults(events, random.Random(seed), end, key_of, remember)
 
-    closed_until = join.state.position.closed_until
-    assert end - 32 <= closed_until <= end
-    join.assert_equals(expected_counts(events, EXPERIMENTS, GRACE, closed_until))
+    join.assert_equals(expected_counts(events, EXPERIMENTS, GRACE, end, remember))
     if silence == 5000:
-        assert (join.join.held.size, join.pages) == (0, {})
+        assert (join.join.size, join.pages) == (0, {})
+
+
+WITH_CONVERSIONS = {
+    "clicks": {"window": 400, "conversion_window": 1500},
+    "sales": {"window": 400, "reward": "revenue", "conversion_window": 3000},
+    "funnel": EXPERIMENTS["funnel"] | {"conversion_window": 700},
+    "without": {"window": 400, "reward": "revenue"},
+}
+
+
+@st.composite
+def visits(draw):
+    """Events in any order. An id's impressions are alike, as when a producer sends again."""
+    events = []
+    for name in range(draw(st.integers(3, 14))):
+        shown = {
+            "experiment": draw(st.sampled_from(list(WITH_CONVERSIONS))),
+            "arm": draw(st.sampled_from("ab")),
+        }
+        shown |= {"impression_id": name, "unit": draw(st.integers(0, 1))}
+        at = draw(st.integers(0, 40)) * 100
+        events += [(shown, at)] * draw(st.integers(0, 2))
+        for reward in draw(st.lists(st.sampled_from(rewards), max_size=3)):
+            events.append(({"impression_id": name, **reward}, at + draw(st.sampled_from([0, 100, 500]))))
+    for _ in range(draw(st.integers(0, 10))):
+        conversion = {"unit": draw(st.integers(0, 2)), "event_id": draw(st.sampled_from("tuvwxyz"))}
+        conversion |= draw(st.sampled_from(rewards[:7])) | draw(
+            st.sampled_from([{}, {"arms": ["a"]}, {"arms": ["b", "c"]}])
+        )
+        events.append((conversion, draw(st.integers(0, 60)) * 100))
+    stamped = [
+        {**event, "timestamp": 10_000 + at + place * ("arm" not in event)}
+        for place, (event, at) in enumerate(events)
+    ]
+    return [
+        {**event, "arrival": 20_000 + 90 * place}
+        for place, event in enumerate(draw(st.permutations(stamped)))
+    ]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(visits(), st.integers(0, 2**32), st.sampled_from([0, 700, 2 * DAY]))
+def test_any_order_gives_the_models_conversions_and_discounts(events, seed, silence):
+    end = 20_000 + 90 * len(events) + silence
+    join = run_with_faults(events, random.Random(seed), end, hash_of, 10_000, WITH_CONVERSIONS)
+    join.assert_equals(expected_counts(events, WITH_CONVERSIONS, GRACE, end, 10_000))
+    if silence > DAY:
+        assert (join.join.size, join.pages) == (0, {})
 
 
 def hash_of(name):

@@ -140,7 +140,7 @@ def test_one_id_sent_for_ever_holds_one_row():
     for start in range(0, 5000, 500):
         join.route([impression("undefined", at) for at in range(start, start + 500)], start, T + start)
         join.drain()
-    assert (nonzero(join), join.join.held.size) == ({"impressions": 1, "duplicates": 4999}, 1)
+    assert (nonzero(join), join.join.size) == ({"impressions": 1, "duplicates": 4999}, 1)
 
 
 def test_a_batch_of_a_later_format_is_refused():
@@ -180,7 +180,7 @@ def test_an_open_impression_takes_at_most_64_bytes():
         if number >= 30:
             worst = max(worst, tracemalloc.get_traced_memory()[0] / ((number + 1) * size))
     tracemalloc.stop()
-    assert join.held.size == 80 * len(keys)
+    assert join.size == 80 * len(keys)
     assert 52 < worst <= 64
 
 
@@ -211,5 +211,5 @@ def test_an_impression_takes_only_its_earliest_clicks_in_any_order_and_holds_no_
     earliest = sorted({one["value"] for one in clicks})[:most]
     assert join.totals(columns.REWARD) == {("e", "a"): sum(earliest)}
     assert (join.tallies["repeat_rewards"], join.tallies["duplicates"]) == (most - 1, len(clicks) - most)
-    assert join.join.held.size <= most + 2
+    assert join.join.size <= most + 2
     assert join.state.flooded_at == T

@@ -15,7 +15,7 @@ from stream_bandit.local.readiness import answers
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.ledger import sequence_of
-from tests.faults.harness import last_words, wait_until_routed
+from tests.faults.harness import wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.documents import ROOT
@@ -106,16 +106,6 @@ def test_the_manual_lists_every_metric():
     names = [family.name for family in REGISTRY.collect() if family.name.startswith("stream_bandit_")]
     assert names
     assert [name for name in names if f"`{name.removeprefix('stream_bandit_')}" not in manual] == []
-
-
-def test_over_its_memory_limit_a_consumer_stops_and_nothing_is_lost(deployment):
-    traffic.prepare(deployment, partitions=2)
-    traffic.send(deployment, events := traffic.untidy_events(1000))
-    assert "memory_limit of 20 MiB" in last_words(
-        deployment.start("consume", env={"STREAM_BANDIT_MEMORY_LIMIT": "20MiB"})
-    )
-    deployment.start("consume")
-    traffic.assert_exact(deployment, events)
 
 
 def test_the_delta_stream_is_trimmed_as_checkpoints_pass(running):

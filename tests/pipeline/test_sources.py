@@ -83,7 +83,7 @@ def test_a_backlog_of_hours_with_stray_times_gives_the_same_counts_as_live(deplo
 
 
 def test_windows_close_and_memory_is_freed_when_all_traffic_stops(deployment):
-    deployment.configure(grace="2s")
+    deployment.configure(grace="2s", remember="2s")
     deployment.init(partitions=3)
     traffic.apply(deployment, [{"name": "e", "arms": ["a"], "window": "1s"}])
     consumer = deployment.start("consume")

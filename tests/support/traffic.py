@@ -46,6 +46,9 @@ def untidy_events(count, seed=0, click_rate=0.1):
                 "age": rng.randrange(18, 90),
                 "device": rng.choice(["phone", "desktop", None]),
             }
+        if roll < 0.5:
+            # Too many for any to be discounted, so their rows go round by unit and change nothing.
+            own[0]["unit"] = f"{seed}-{rng.randrange(count)}"
         if roll < click_rate:
             delay = rng.choice([-5000, 1, 30_000, 30_000, WINDOW, WINDOW + 1])
             own.append({"impression_id": name, "timestamp": shown_at + delay})
