@@ -74,7 +74,7 @@ def test_clickbait_wins_clicks_and_loses_revenue(deployment, service):
         assert (report["winner"], report["conversions"], report["warnings"]) == (best, 110, [])
     assert [arm["mean"] for arm in report["arms"]] == pytest.approx([0.1, 1.0], rel=0.25)
     days = json.loads(deployment.cli("report", "sales", "--by", "day", "--json").stdout)
-    assert sum(one["conversion_value"] for one in days) == 2200
+    assert sum(one["conversion_value"] for one in days["totals"]) == 2200
     assert "Conversions" in deployment.cli("report", "clicks").stdout
 
 

@@ -102,7 +102,7 @@ def test_predictions_that_know_each_request_are_followed():
 
 def test_rough_predictions_help_new_ads():
     world = launches(np.random.default_rng(0))
-    assert played(world)[1] < 0.7 * played(world, "no-predictions")[1]
+    assert played(world, steps=60)[1] < 0.7 * played(world, "no-predictions", 60)[1]
 
 
 @pytest.mark.parametrize("name", NETWORK_SCENARIOS)
