@@ -29,6 +29,7 @@ from stream_bandit.yaml_files import read_yaml
 ENV_PREFIX = "STREAM_BANDIT_"
 # In a variable, these are JSON.
 _NESTED = ("kafka", "topics", "impressions", "clicks", "conversions", "schema_registry")
+_KEY_KINDS = ("decide_keys", "manage_keys", "read_keys")
 # A password such as 1.10, or a namespace such as 2027, is what was typed.
 _TEXT = (
     "namespace",
@@ -39,8 +40,7 @@ _TEXT = (
     "impressions.topics",
     "clicks.topics",
     "conversions.topics",
-    "decide_keys",
-    "manage_keys",
+    *(f"{kind}{part}" for kind in _KEY_KINDS for part in ("", ".*")),
 )
 
 
@@ -48,11 +48,37 @@ def _split_commas(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+class NamedKey(SecretStr):
+    """An API key, with the name that history shows for it."""
+
+    def __init__(self, key: str, name: str) -> None:
+        super().__init__(key)
+        self.name = name
+
+
+def _read_keys(value: object) -> object:
+    """A list, text with commas, or `name: key` pairs. In a variable those are JSON, since a key may hold a colon."""
+    if isinstance(value, str) and re.match(r'\s*\{\s*"', value):
+        try:
+            value = msgspec.json.decode(value)
+        except msgspec.DecodeError:
+            raise ValueError('expected a JSON object, such as {"name": "key"}') from None
+    if not isinstance(value, dict):
+        return _split_commas(value)
+    if not all(isinstance(name, str) and name.isprintable() and 0 < len(name) <= 64 for name in value):
+        raise ValueError("a key's name needs 1 to 64 printable characters")
+    # A name may have several keys, so that its key can be changed without a gap.
+    pairs = (
+        (name, key) for name, keys in value.items() for key in (keys if isinstance(keys, list) else [keys])
+    )
+    return [NamedKey(key, name) if isinstance(key, str) else key for name, key in pairs]
+
+
 _Mappings = Annotated[
     tuple[EventMapping, ...],
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
 ]
-_Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_commas)]
+_Keys = Annotated[tuple[SecretStr, ...], BeforeValidator(_read_keys)]
 
 
 class TopicNames(BaseModel):
@@ -65,6 +91,7 @@ class TopicNames(BaseModel):
     dead_letters: Topic | None = None
     shuffle: Topic | None = None
     replays: Topic | None = None
+    history: Topic | None = None
 
 
 class Topics(NamedTuple):
@@ -76,6 +103,7 @@ class Topics(NamedTuple):
     shuffle: str
     replays: str
     conversions: str
+    history: str
 
 
 class Settings(BaseModel):
@@ -101,6 +129,7 @@ class Settings(BaseModel):
 
     decide_keys: _Keys = ()
     manage_keys: _Keys = ()
+    read_keys: _Keys = ()
     allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     publish_decisions: bool = True
     # A load balancer must be the one to close an idle connection. Google Cloud's does so after 600 s.
@@ -139,7 +168,7 @@ class Settings(BaseModel):
             raise ValueError("must start with http:// or https://")
         return url or None
 
-    @field_validator("decide_keys", "manage_keys")
+    @field_validator(*_KEY_KINDS)
     @classmethod
     def _check_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
         if not all(re.fullmatch(r"[!-~]{16,}", key.get_secret_value()) for key in keys):
@@ -148,8 +177,19 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_keys_differ(self) -> Self:
-        if set(self.decide_keys) & set(self.manage_keys):
+        decide, manage, read = (
+            {key.get_secret_value() for key in getattr(self, kind)} for kind in _KEY_KINDS
+        )
+        if decide & manage:
             raise ValueError("decide_keys: a deciding key must not be a managing key too")
+        if read & (decide | manage):
+            raise ValueError("read_keys: a read-only key must not be a deciding or managing key too")
+        names = {key.get_secret_value(): key.name for key in self.manage_keys if isinstance(key, NamedKey)}
+        if any(
+            isinstance(key, NamedKey) and names[key.get_secret_value()] != key.name
+            for key in self.manage_keys
+        ):
+            raise ValueError("manage_keys: two names have the same key, so history could not tell them apart")
         return self
 
     @cached_property

@@ -1,4 +1,5 @@
-# For one namespace. `page` means that ads or counts are affected now; `ticket` can wait for the morning.
+# For one namespace. `page` means that ads or counts are affected now; `ticket` can wait for the morning;
+# `info` is news.
 groups:
   - name: stream-bandit
     rules:
@@ -123,3 +124,33 @@ groups:
         annotations:
           summary: The service fails {{ $value | humanize }} requests a second.
           action: Its log gives the reason. Posting events needs Kafka, and managing needs Redis.
+
+      # These three are for the campaign's team. A worker that has just started lacks their metrics for a while,
+      # hence `last_over_time`.
+      - alert: StreamBanditNoLiveArm
+        expr: max by (experiment) (last_over_time(stream_bandit_experiment_health{health="no_live_arms"}[2m]))
+        for: 5m
+        labels: {severity: page, team: campaigns}
+        annotations:
+          summary: Every arm of {{ $labels.experiment }} is paused, so requests for it fail.
+          action: Resume or add an arm, or archive the experiment. Its page shows who changed what.
+
+      - alert: StreamBanditExperimentUnhealthy
+        expr: >-
+          max by (experiment, health)
+          (last_over_time(stream_bandit_experiment_health{health=~"no_clicks|unlisted|misfit|crowded"}[2m]))
+        for: 15m
+        labels: {severity: ticket, team: campaigns}
+        annotations:
+          summary: "{{ $labels.experiment }} is not learning as it should: {{ $labels.health }}."
+          action: Open it in the dashboard, or run `stream-bandit report`.
+
+      - alert: StreamBanditWinnerFound
+        expr: >-
+          max by (experiment, arm) (last_over_time(stream_bandit_experiment_winner[2m]))
+          and on (experiment) last_over_time(stream_bandit_experiment_live_arms[2m]) > 1
+        for: 5m
+        labels: {severity: info, team: campaigns}
+        annotations:
+          summary: "{{ $labels.arm }} is the winner of {{ $labels.experiment }}."
+          action: Ship it from the dashboard, or leave the experiment to go on learning.

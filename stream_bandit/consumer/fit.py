@@ -10,6 +10,7 @@ from stream_bandit import times
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.allocations import AllocationPublisher
 from stream_bandit.consumer.clock import BrokerClock
+from stream_bandit.consumer.history import HistoryPublisher
 from stream_bandit.consumer.shards import Shards
 from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Counts
@@ -88,6 +89,7 @@ class Fitter:
         self._shards = Shards(store, self._shard_count)
         self._definitions = watch_experiments(store)
         self._allocations = AllocationPublisher(settings, store, failures)
+        self._history = HistoryPublisher(settings, store)
         self._owned: set[int] = set()
         self._is_reconciled = False
         self._experiments: dict[str, _Fitted] = {}
@@ -101,6 +103,7 @@ class Fitter:
     def step(self, shards: Iterable[int], in_backlog: bool) -> None:
         """The owner of a shuffle partition also owns the shard of experiments with that number."""
         self._reconcile(set(shards))
+        self._history.tick()
         if self._owned:
             # Progress is read first, so that the counts are at least as new as it is.
             self._progress = read_progress(self._store)
@@ -120,10 +123,12 @@ class Fitter:
         named = (
             (one.stored.definition.name, one.warning) for one in self._experiments.values() if one.warning
         )
-        return [f"experiment {name!r}: {warning}" for name, warning in islice(named, _MOST_PROBLEMS)]
+        own = [f"experiment {name!r}: {warning}" for name, warning in islice(named, _MOST_PROBLEMS)]
+        return own + self._history.problems
 
     def close(self) -> None:
         self._allocations.close()
+        self._history.close()
 
     def _reconcile(self, owned: set[int]) -> None:
         reloaded = self._shards.own(owned)
@@ -148,11 +153,12 @@ class Fitter:
             if known is None or known.stored.version != stored.version:
                 posterior = known.posterior if known else read_posterior(self._store, generation)
                 self._experiments[generation] = _Fitted(stored, posterior)
+                self._history.note_change(stored.definition.name)
                 self._updated_at = 0.0
         self._is_reconciled = True
 
     def _forget(self, generation: str) -> None:
-        del self._experiments[generation]
+        self._history.forget(self._experiments.pop(generation).stored.definition.name)
         self._unpublished.pop(generation, None)
         self._allocations.forget(generation)
 

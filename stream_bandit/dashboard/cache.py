@@ -10,7 +10,7 @@ from stream_bandit.dashboard.aside import Answer
 
 _LEAST_SECONDS = 1.0
 # An answer is kept this many times as long as the CPU time that it took.
-_REST = 25
+REST = 25
 
 
 @dataclass
@@ -20,7 +20,7 @@ class _Entry:
 
     def set_expiry(self, answer: asyncio.Future[Answer]) -> None:
         cost = 0.0 if answer.cancelled() or answer.exception() else answer.result().cpu_seconds
-        self.expires = time.monotonic() + max(_LEAST_SECONDS, _REST * cost)
+        self.expires = time.monotonic() + max(_LEAST_SECONDS, REST * cost)
 
 
 class Cache:

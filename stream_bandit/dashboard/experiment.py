@@ -1,5 +1,8 @@
 """What the page of one experiment shows."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
 
@@ -10,12 +13,18 @@ from stream_bandit.analysis.shapes import UNLEARNED, Report
 from stream_bandit.arrays import Floats
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
-from stream_bandit.dashboard.history import History, history_of
+from stream_bandit.dashboard.changes import ShownChange, shown_change
+from stream_bandit.dashboard.health import Health, why_idle
+from stream_bandit.dashboard.series import Series, series_of
+from stream_bandit.experiments.history import Entry
 from stream_bandit.store.connection import Store
+from stream_bandit.store.history import read_history
 
 # More lines than this cannot be told apart.
 CHARTED = 8
 _DRAWS = 4000
+_PLACEMENTS = 24
+_CHANGES = 100
 
 
 class Curves(Struct):
@@ -23,26 +32,46 @@ class Curves(Struct):
     ys: list[list[float]]
 
 
+class Placement(Struct):
+    placement: str
+    impressions: int
+    clicks: int
+
+
 class ExperimentPage(Struct):
     report: Report
+    version: str
+    frozen: bool
+    auto_arms: bool
+    # Why it has no arm to serve, if it has none.
+    idle: Health | None
     # How long ago the latest counted events arrived.
     behind: int
     holdout_arm: str | None
     # The arms that the series are for, in their order.
     charted: list[str]
-    history: History
+    series: Series
     densities: Curves
     # The share of clicks that came within each delay.
     delays: Curves
+    # The busiest of `placement_count`.
+    placements: list[Placement]
+    placement_count: int
+    # The newest first.
+    changes: list[ShownChange]
 
 
 def read_experiment_page(store: Store, name: str, span: int | None) -> ExperimentPage:
-    return experiment_page(read_results(store, find_experiment(store, name)), span, times.now())
+    results = read_results(store, find_experiment(store, name))
+    return experiment_page(results, span, times.now(), read_history(store, name, _CHANGES))
 
 
-def experiment_page(results: Results, span: int | None, now: int) -> ExperimentPage:
+def experiment_page(
+    results: Results, span: int | None, now: int, history: Sequence[Entry] = ()
+) -> ExperimentPage:
     experiment, report = results.stored.definition, abridged(results.report(now))
-    learned = [arm for arm in report.arms if arm.state not in UNLEARNED]
+    # Before its first impression, an arm has only the prior to show.
+    learned = [arm for arm in report.arms if arm.state not in UNLEARNED and arm.impressions]
     promising = sorted(learned, key=lambda arm: (-round(arm.p_best, 1), -arm.impressions))
     chosen = {arm.arm for arm in promising[:CHARTED]}
     charted = [arm.arm for arm in report.arms if arm.arm in chosen]
@@ -52,14 +81,22 @@ def experiment_page(results: Results, span: int | None, now: int) -> ExperimentP
         else None
     )
     means = [arm.mean for arm in report.arms if arm.arm in chosen]
+    placements = _placements(results.counts)
     return ExperimentPage(
         report=report,
+        version=results.stored.version,
+        frozen=experiment.frozen,
+        auto_arms=experiment.auto_arms,
+        idle=why_idle(results.stored, {arm.state for arm in report.arms}),
         behind=now - (results.counts.folded_at or now),
         holdout_arm=experiment.holdout.arm if experiment.holdout else None,
         charted=charted,
-        history=history_of(results.counts, charted, span),
+        series=series_of(results.counts, charted, span),
         densities=Curves([], []) if draws is None else densities_of(means, draws),
-        delays=_delays(results.counts, experiment.window),
+        delays=_delays(results.counts, experiment.reward_window),
+        placements=placements[:_PLACEMENTS],
+        placement_count=len(placements),
+        changes=list(map(shown_change, reversed(history))),
     )
 
 
@@ -80,6 +117,16 @@ def densities_of(means: list[float], draws: Floats) -> Curves:
     log_density = np.outer(alpha - 1, np.log(x)) + np.outer(beta - 1, np.log1p(-x))
     curves = np.exp(log_density - log_density.max(axis=1, keepdims=True))
     return Curves((bottom + x * width).tolist(), curves.round(3).tolist())
+
+
+def _placements(counts: Counts) -> list[Placement]:
+    """The busiest first, or none if no impression names one."""
+    shown, clicked = Counter[str](), Counter[str]()
+    for name, totals in ((columns.IMPRESSIONS, shown), (columns.CLICKS, clicked)):
+        for cell, total in zip(counts.cells, counts.total(name).tolist(), strict=True):
+            totals[cell.placement] += round(total)
+    found = [Placement(name, impressions, clicked[name]) for name, impressions in (+shown).most_common()]
+    return found if any(one.placement for one in found) else []
 
 
 def _delays(counts: Counts, window: int) -> Curves:

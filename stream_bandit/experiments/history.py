@@ -56,6 +56,11 @@ class Overwritten(NamedTuple):
         return f"{self.edit}, changed {self.entry.signature}" if self.entry else str(self.edit)
 
 
+def up_to(history: Sequence[Entry], version: str) -> Sequence[Entry]:
+    """Without any changes that came after `version`."""
+    return history[: next((index for index, entry in enumerate(history) if entry.previous == version), None)]
+
+
 def changes_since(history: Sequence[Entry], version: str, current: str) -> list[Entry] | None:
     """Those that led from `version` to `current`. None if any is not on record: history is trimmed, and older
     releases keep none."""

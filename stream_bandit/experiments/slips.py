@@ -4,12 +4,12 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from stream_bandit.errors import InvalidInput
+from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import quoted, with_arm
 from stream_bandit.experiments.definition import Experiment
 
 
-class UnknownArm(InvalidInput):
+class UnknownArm(BanditError, LookupError):
     def __init__(self, name: str, advice: str = "") -> None:
         super().__init__(f"arm: there is no arm named {quoted(name)}{advice}")
 
@@ -18,6 +18,11 @@ def plain(name: str) -> str:
     """Without case, accents or stray spaces."""
     letters = (c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
     return " ".join("".join(letters).split())
+
+
+def look_alike(experiment: Experiment, name: str) -> str | None:
+    wanted = plain(name)
+    return next((arm.name for arm in experiment.arms if plain(arm.name) == wanted), None)
 
 
 def with_patched_arm(experiment: Experiment, name: str, fields: Mapping[str, Any]) -> Experiment:
@@ -34,9 +39,8 @@ def _doubt(experiment: Experiment, name: str, fields: Mapping[str, Any]) -> str 
     if experiment.auto_arms and fields.get("paused") is True:
         # Any name may be in use here, and an ad must always be possible to pull.
         return None
-    for arm in experiment.arms:
-        if plain(arm.name) == plain(name):
-            return f"; is it {quoted(arm.name)}?"
+    if twin := look_alike(experiment, name):
+        return f"; is it {quoted(twin)}?"
     if experiment.auto_arms or any(fields.get(field) is not None for field in ("payload", "url")):
         return None
     if "paused" in fields:

@@ -14,7 +14,7 @@ from stream_bandit.errors import InvalidInput, Unavailable
 from stream_bandit.experiments.changes import UnknownExperiment, check_compatible, keep_unmentioned, quoted
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.edits import Edit, edits_between
-from stream_bandit.experiments.history import Action, Author, Entry, reverted
+from stream_bandit.experiments.history import Action, Author, Entry, reverted, up_to
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment, read_experiments, write_experiments
 from stream_bandit.store.history import read_history
@@ -48,6 +48,19 @@ class Change:
     @cached_property
     def edits(self) -> list[Edit]:
         return [] if self.before is self.after else edits_between(self.before, self.after)
+
+    def entry(self, author: Author, now: int) -> Entry:
+        action = self.action
+        assert action != "unchanged"
+        return Entry(
+            version=self.after.version,
+            previous=self.before.version if self.before else None,
+            time=format_time(now),
+            by=author.by,
+            via=author.via,
+            action=action,
+            edits=self.edits,
+        )
 
 
 Precondition = Callable[[StoredExperiment | None], None]
@@ -127,10 +140,7 @@ class Editor:
         def plan(before: StoredExperiment) -> Change:
             history = read_history(self.store, name)
             # Changes made since `before` was read will fail the write, which is then planned again.
-            versions = [entry.previous for entry in history]
-            if before.version in versions:
-                history = history[: versions.index(before.version)]
-            change = self._revised(before, *reverted(before, history, to))
+            change = self._revised(before, *reverted(before, up_to(history, before.version), to))
             change.is_revert = True
             return change
 
@@ -163,24 +173,13 @@ class Editor:
         raise Unavailable("others keep changing the same experiments; try again")
 
     def _try_writing(self, changes: list[Change]) -> bool:
-        now = format_time(server_time(self.store))
-        written, expected, entries = [], {}, {}
-        for change in changes:
-            if (action := change.action) == "unchanged":
-                continue
-            name, previous = change.after.definition.name, change.before.version if change.before else None
-            entry = Entry(
-                version=change.after.version,
-                previous=previous,
-                time=now,
-                by=self.author.by,
-                via=self.author.via,
-                action=action,
-                edits=change.edits,
-            )
-            written.append(change.after)
-            expected[name], entries[name] = previous or "", [entry]
-        return not written or write_experiments(self.store, written, expected, entries)
+        now = server_time(self.store)
+        made = {one.after.definition.name: one for one in changes if one.action != "unchanged"}
+        expected = {name: one.before.version if one.before else "" for name, one in made.items()}
+        entries = {name: [one.entry(self.author, now)] for name, one in made.items()}
+        return not made or write_experiments(
+            self.store, [one.after for one in made.values()], expected, entries
+        )
 
 
 def apply_experiments(

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from itertools import combinations
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -103,17 +104,28 @@ def prepare_topics(
     longest_window: int | None = None,
 ) -> Prepared:
     plans = topics.plan_topics(settings, partitions, longest_window or topics.DEFAULT_LONGEST_WINDOW)
-    try:
-        return _prepare(settings, cluster, plans, longest_window)
-    except Unavailable:
-        raise
-    except BanditError as refusal:
-        if (optional := settings.topic.conversions) in settings.source_topics:
+    # An account whose topics and rights were given to it for an earlier release can do all else.
+    optional = {
+        settings.topic.conversions: "only conversions need",
+        settings.topic.history: "`rebuild` needs for history",
+    }
+    names = [name for name in optional if name not in settings.source_topics]
+    refusals: list[BanditError] = []
+    for left_out in (some for count in range(len(names) + 1) for some in combinations(names, count)):
+        try:
+            prepared = _prepare(
+                settings, cluster, [one for one in plans if one.name not in left_out], longest_window
+            )
+        except Unavailable:
             raise
-        # An account whose topics and rights were given to it for an earlier release can do all else.
-        prepared = _prepare(settings, cluster, [one for one in plans if one.name != optional], longest_window)
-        prepared.notes.append(f"topic {optional} is not set up, which only conversions need: {refusal}")
-        return prepared
+        except BanditError as refusal:
+            refusals.append(refusal)
+        else:
+            prepared.notes.extend(
+                f"topic {name} is not set up, which {optional[name]}: {refusals[0]}" for name in left_out
+            )
+            return prepared
+    raise refusals[-1]
 
 
 def _prepare(

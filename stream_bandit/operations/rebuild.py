@@ -5,12 +5,15 @@ from contextlib import closing
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import with_fields
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.history import up_to
 from stream_bandit.join.batch import Header
 from stream_bandit.join.partition import JoinState
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.kafka.cluster import BLANK_TOPIC_ID, Cluster, Partition, partitions_of
+from stream_bandit.kafka.history import read_histories
 from stream_bandit.kafka.unit_key import read_published_key
 from stream_bandit.models.posterior import Posterior
+from stream_bandit.operations.apply import Change, local_author
 from stream_bandit.operations.install import (
     joins_from,
     new_installation,
@@ -24,10 +27,12 @@ from stream_bandit.operations.shuffle_log import ShuffleLog, first_times, whole_
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import write_experiments
+from stream_bandit.store.history import decode_entry, restore_history
 from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.notes import expect_joined
 from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.presence import server_time
 from stream_bandit.store.units import restore_unit_key
 from stream_bandit.store.versioned import new_version
 from stream_bandit.times import format_time
@@ -57,7 +62,13 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
 
         experiments, posteriors, thawed = _recover_experiments(settings)
         resets = {one.definition.name: one.reset_at for one in experiments if one.reset_at}
-        write_experiments(store, experiments, {})
+        unrecorded = _recover_histories(
+            settings, store, experiments, thawed, settings.topic.history in prepared.topics
+        )
+        thaws = {
+            name: [thaw.entry(local_author("rebuild"), server_time(store))] for name, thaw in thawed.items()
+        }
+        write_experiments(store, experiments, {}, thaws)
         write_posteriors(store, posteriors)
         expect_joined(store, {at.number: end for at, end in log.ends.items()})
         # Once there is an installation, any process that finds no key makes one.
@@ -80,6 +91,8 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
     notes += [
         f"not recovered: the posterior of {name!r}, which is therefore no longer frozen" for name in thawed
     ]
+    if unrecorded:
+        notes.append(f"not recovered: some or all of the history of {unrecorded:,} of the experiments")
     if not unit_key:
         notes.append(
             "not recovered: the key that hashes units, so no conversion is credited to an earlier click; restart "
@@ -99,19 +112,41 @@ def rebuild(settings: Settings, start: str | None = None) -> list[str]:
 
 def _recover_experiments(
     settings: Settings,
-) -> tuple[list[StoredExperiment], dict[str, Posterior], list[str]]:
-    """Also their posteriors by generation, and the names of those that were frozen on one too large to publish."""
-    experiments, posteriors, thawed = [], {}, []
+) -> tuple[list[StoredExperiment], dict[str, Posterior], dict[str, Change]]:
+    """Also their posteriors by generation, and the thawing of those that were frozen on one too large to publish."""
+    experiments, posteriors, thawed = [], {}, {}
     for stored, posterior in read_allocations(settings):
         if posterior.fitted_at:
             posteriors[stored.generation] = posterior
         elif stored.definition.frozen and not stored.archived:
             # It would stay frozen on no counts at all.
             definition = with_fields(stored.definition, frozen=False)
-            stored = stored.model_copy(update={"definition": definition, "version": new_version()})
-            thawed.append(definition.name)
+            frozen, stored = (
+                stored,
+                stored.model_copy(update={"definition": definition, "version": new_version()}),
+            )
+            thawed[definition.name] = Change(frozen, stored)
         experiments.append(stored)
     return experiments, posteriors, thawed
+
+
+def _recover_histories(
+    settings: Settings,
+    store: Store,
+    experiments: list[StoredExperiment],
+    thawed: dict[str, Change],
+    has_topic: bool,
+) -> int:
+    """Returns how many do not reach the version that was recovered."""
+    histories, short = read_histories(settings) if has_topic else {}, 0
+    for stored in experiments:
+        name = stored.definition.name
+        published = (thawed[name].before if name in thawed else None) or stored
+        blobs = histories.get(name, [])
+        entries = up_to(list(map(decode_entry, blobs)), published.version)
+        restore_history(store, name, blobs[: len(entries)])
+        short += not entries or entries[-1].version != published.version
+    return short
 
 
 def _check_wiped(settings: Settings, store: Store, cluster: Cluster) -> None:

@@ -24,12 +24,12 @@ _MESSAGE_BYTES = 1_048_588
 _REPLICAS = 3
 _CLUSTERS_DEFAULT = -1
 
-# What counting can do without, least useful first, and what may follow. Only allocations can do without the size.
+# What counting can do without, least useful first, and what may follow. Only two topics can do without the size.
 _OPTIONAL = {
     "segment.bytes": "old records may be compacted later",
     "segment.ms": "old records may be compacted later",
     "min.insync.replicas": "if that is 1, a broker's death can lose messages",
-    "max.message.bytes": "a very large allocation may not be published",
+    "max.message.bytes": "a very large allocation or history may not be published",
     "message.timestamp.type": "records may carry their producers' times",
 }
 _MAY_BE_A_PROPERTY = {
@@ -74,6 +74,7 @@ def plan_topics(settings: Settings, partitions: int, longest_window: int) -> lis
         TopicPlan(topic.decisions, partitions, stamped),
         TopicPlan(topic.allocations, 1, compacted | {"max.message.bytes": str(8 << 20)}),
         TopicPlan(topic.replays, 1, compacted | stamped),
+        TopicPlan(topic.history, 1, compacted | {"max.message.bytes": str(8 << 20)}),
         TopicPlan(topic.dead_letters, 1, internal),
         TopicPlan(topic.shuffle, partitions, internal),
     ]
@@ -97,10 +98,10 @@ def plan_acls(settings: Settings) -> list[Acl]:
 
 def create_topics(settings: Settings, cluster: Cluster, plans: list[TopicPlan]) -> list[str]:
     """Returns a note for each property that Kafka would not take. Raises BanditError if it refuses anything else."""
-    replicas = _replication_factor(settings, cluster)
+    replicas, topic = _replication_factor(settings, cluster), settings.topic
     in_sync = {} if replicas == _CLUSTERS_DEFAULT else {"min.insync.replicas": str(max(replicas - 1, 1))}
     choices = {
-        plan.name: _configs_to_try(plan.config | in_sync, plan.name == settings.topic.allocations)
+        plan.name: _configs_to_try(plan.config | in_sync, plan.name in (topic.allocations, topic.history))
         for plan in plans
     }
     left_out: dict[str, list[str]] = defaultdict(list)
@@ -214,8 +215,8 @@ def check_configs(settings: Settings, configs: dict[str, dict[str, Any]]) -> lis
         )
     return warnings + [
         f"topic {name} should have cleanup.policy=compact"
-        for name in (topic.allocations, topic.replays)
-        if configs[name].get("cleanup.policy") != "compact"
+        for name in (topic.allocations, topic.replays, topic.history)
+        if name in configs and configs[name].get("cleanup.policy") != "compact"
     ]
 
 

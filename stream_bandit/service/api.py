@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
@@ -81,7 +81,9 @@ def _health_routes(worker: Worker) -> APIRouter:
     async def prometheus_metrics() -> Response:
         """In Prometheus's text format."""
         worker.update_metrics()
-        return Response(await run_in_threadpool(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        worker.standings.keep_fresh()
+        text = await run_in_threadpool(lambda: metrics.render() + generate_latest(worker.standings))
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes
 

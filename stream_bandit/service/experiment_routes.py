@@ -27,7 +27,6 @@ from stream_bandit.experiments.history import Author, History
 from stream_bandit.experiments.slips import UnknownArm, with_patched_arm
 from stream_bandit.operations.apply import Change, Editor, Precondition
 from stream_bandit.service.bodies import decode_body
-from stream_bandit.service.guard import Guard
 from stream_bandit.service.openapi import gives, reference, takes
 from stream_bandit.service.worker import Worker
 from stream_bandit.store.experiments import read_experiment, watch_experiments
@@ -75,8 +74,8 @@ async def _make_editor(
     request: Request, precondition: Annotated[Precondition, Depends(_read_precondition)]
 ) -> Editor:
     worker: Worker = request.app.state.worker
-    caller = request.app.state.guard.caller(request.headers.get("authorization", "").encode("latin-1"))
-    return Editor(worker.store, worker.settings.grace, Author(caller, "http"), precondition=precondition)
+    author = Author(request.user.name, "http")
+    return Editor(worker.store, worker.settings.grace, author, precondition=precondition)
 
 
 _Editor = Annotated[Editor, Depends(_make_editor)]
@@ -84,7 +83,7 @@ _Editor = Annotated[Editor, Depends(_make_editor)]
 
 def add_routes(api: FastAPI, worker: Worker) -> None:
     store = worker.store
-    api.state.worker, api.state.guard = worker, Guard(worker.settings)
+    api.state.worker = worker
     # Kept, so that a list parses only the definitions that have changed since the last one.
     watcher, listing = watch_experiments(store), threading.Lock()
 

@@ -37,7 +37,7 @@ class Front:
 
     def admit(self, request: Request) -> int:
         """For a request whose body is still to come. Returns the most bytes it may have, or raises HTTPException."""
-        self._guard.check(request.target.path, request.headers)
+        request.caller = self._guard.check(request.method, request.target.path, request.headers)
         route = self._routes.get((request.method, request.target.path))
         return route.body_limit if route else limits.BODY_BYTES
 
@@ -66,6 +66,7 @@ class Front:
             "raw_path": request.target.raw_path,
             "query_string": request.target.query,
             "headers": list(request.headers.items()),
+            "user": request.caller,
         }
         received, sent = asyncio.Queue[Message](), list[Message]()
         received.put_nowait({"type": "http.request", "body": bytes(request.body)})

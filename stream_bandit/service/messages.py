@@ -7,6 +7,8 @@ from urllib.parse import unquote
 import httptools
 from msgspec import Struct
 
+from stream_bandit.dashboard.caller import Caller
+
 # A status, header lines that each end in CRLF, and a body. The lines include Content-Length where one is due.
 Answer = tuple[int, bytes, bytes]
 
@@ -25,6 +27,8 @@ class Request(Struct, gc=False):
     headers: dict[bytes, bytes]
     body: bytearray
     keeps_alive: bool
+    # Once the guard has admitted it.
+    caller: Caller | None = None
 
 
 @lru_cache(64)

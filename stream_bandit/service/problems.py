@@ -11,10 +11,19 @@ from starlette.responses import Response
 
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable, field_path
 from stream_bandit.experiments.changes import IncompatibleChange, UnknownExperiment
+from stream_bandit.experiments.history import Conflict
+from stream_bandit.experiments.slips import UnknownArm
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES = {UnknownExperiment: 404, IncompatibleChange: 409, InvalidInput: 422, Unavailable: 503}
+_STATUSES = {
+    UnknownExperiment: 404,
+    UnknownArm: 404,
+    Conflict: 409,
+    IncompatibleChange: 409,
+    InvalidInput: 422,
+    Unavailable: 503,
+}
 _FIELD = re.compile(r"([^\s:]+): ")
 
 

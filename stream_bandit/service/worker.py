@@ -16,6 +16,7 @@ from stream_bandit.service import metrics
 from stream_bandit.service.context_filter import ContextFilter
 from stream_bandit.service.decision_log import DecisionLog
 from stream_bandit.service.event_writer import EventWriter
+from stream_bandit.service.standings import Standings
 from stream_bandit.service.sticky import StickyArms
 from stream_bandit.service.unit_key import UnitKey
 from stream_bandit.settings import Settings
@@ -42,6 +43,7 @@ class Worker:
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
         self.context_filter = ContextFilter(self.snapshots, Store(settings, TIMEOUT_SECONDS))
         self.aside = Aside(settings)
+        self.standings = Standings(self.aside)
         self.events = EventWriter(settings)
         self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
         # By experiment. A Prometheus counter would take longer than the decision.
@@ -66,6 +68,7 @@ class Worker:
         self.snapshots.stop()
         self.unit_key.stop()
         self.sticky.close()
+        self.standings.stop()
         self.aside.close()
         if self.decision_log:
             self.decision_log.close()

@@ -42,6 +42,14 @@ def read_encoded_history(store: Store, name: str, last: int = KEPT_CHANGES) -> l
         return blobs
 
 
+def restore_history(store: Store, name: str, blobs: Sequence[bytes]) -> None:
+    """Replaces it, so that it may be done again."""
+    with store.client() as client:
+        client.unlink(history_key(store, name))
+        if blobs:
+            client.rpush(history_key(store, name), *blobs)
+
+
 def trim_history(store: Store, name: str) -> None:
     store.run(_TRIM, [history_key(store, name)], [KEPT_CHANGES, KEPT_BYTES])
 

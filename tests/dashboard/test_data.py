@@ -9,15 +9,14 @@ from stream_bandit.analysis.reading import Results
 from stream_bandit.dashboard.aside import Answer
 from stream_bandit.dashboard.cache import Cache
 from stream_bandit.dashboard.experiment import densities_of, experiment_page
-from stream_bandit.dashboard.history import history_of, traffic_of
-from stream_bandit.dashboard.overview import summary_of
+from stream_bandit.dashboard.health import standing_of
+from stream_bandit.dashboard.series import series_of, traffic_of
 from stream_bandit.models.fitting import fit
-from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
 from tests.analysis.traffic import MIDNIGHT, added, shown, stored
 
 
-def test_history_gives_shares_and_rates_and_leaves_silence_blank():
+def test_series_gives_shares_and_rates_and_leaves_silence_blank():
     later = MIDNIGHT + 5 * HOUR
     parts = [
         shown("a", 3000, 300),
@@ -26,10 +25,21 @@ def test_history_gives_shares_and_rates_and_leaves_silence_blank():
         shown("c", 1000, 0, time=later),
     ]
     counts = added(parts, later + MINUTE)
-    history = history_of(counts, ["a", "b"], None)
-    np.testing.assert_allclose(history.shares, [[0.75, np.nan, 0.9], [0.25, np.nan, 0], [0, np.nan, 0.1]])
-    np.testing.assert_allclose(history.rates, [[0.1, np.nan, 0.2], [0.01, np.nan, np.nan]])
-    assert history_of(counts, ["a"], HOUR).shares[0] == [0.9]
+    series = series_of(counts, ["a", "b"], None)
+    np.testing.assert_allclose(series.shares, [[0.75, np.nan, 0.9], [0.25, np.nan, 0], [0, np.nan, 0.1]])
+    np.testing.assert_allclose(series.rates, [[0.1, np.nan, 0.2], [0.01, np.nan, np.nan]])
+    assert series_of(counts, ["a"], HOUR).shares[0] == [0.9]
+
+
+def test_lines_break_at_a_short_outage_and_a_pause_but_not_in_thin_traffic():
+    def rates(each, hours_of_a, hours_of_b):
+        hours = {"a": hours_of_a, "b": hours_of_b}
+        parts = [shown(arm, each, 1, time=MIDNIGHT + hour * HOUR) for arm in hours for hour in hours[arm]]
+        return np.isnan(series_of(added(parts, MIDNIGHT + DAY), ["a", "b"], None).rates).tolist()
+
+    assert rates(1000, [0, 1, 3], [0, 1, 3]) == [[False, False, True, False]] * 2
+    assert rates(1000, [0, 1, 2], [0, 2]) == [[False] * 3, [False, True, False]]
+    assert rates(1, [0, 1, 3], [0, 3]) == [[False] * 3] * 2
 
 
 def test_steady_traffic_is_level_across_bucket_widths():
@@ -80,11 +90,14 @@ def test_every_reward_has_a_page(definition):
         ("misfit", [shown("a", 1000, 10, 0.5)], {}),
         ("no_live_arms", [], {"arms": [{"name": "a", "paused": True}]}),
         ("archived", [], {"archived": True}),
+        ("ended", [], {"arms": [{"name": "a", "end": "2020-01-01"}]}),
+        ("scheduled", [], {"arms": [{"name": "a", "start": "2099-01-01"}]}),
+        ("frozen", [shown("a", 100, 1, 0.5), shown("b", 100, 1, 0.5)], {"frozen": True}),
     ],
 )
 def test_health(health, parts, definition):
     now = MIDNIGHT + 50 * MINUTE
-    assert summary_of(stored(**definition), added(parts, now), Posterior.empty(), now).health == health
+    assert standing_of(stored(**definition), added(parts, now), now).health == health
 
 
 def test_many_viewers_cost_one_computation():

@@ -18,6 +18,7 @@ from stream_bandit.kafka.clients import make_admin
 from stream_bandit.local.programs import KAFKA_VERSION, conda_program
 from stream_bandit.service import listener
 from stream_bandit.service import metrics as service_metrics
+from stream_bandit.service.standings import Standings
 from stream_bandit.settings import ENV_PREFIX, Settings, load_settings
 from stream_bandit.times import SECOND, parse_duration
 from tests.support.waiting import wait_until
@@ -136,7 +137,11 @@ def test_keda_watches_the_groups_that_consumers_commit_to(deployment):
 
 
 def test_alerts_use_only_metrics_and_tallies_that_exist():
-    families = [*consumer_metrics.REGISTRY.collect(), *service_metrics.REGISTRY.collect()]
+    families = [
+        *consumer_metrics.REGISTRY.collect(),
+        *service_metrics.REGISTRY.collect(),
+        *Standings(None).collect(),
+    ]
     real = {family.name + "_total" * (family.type == "counter") for family in families}
     expressions = " ".join(rule["expr"] for rule in RULES)
     assert set(re.findall(r"stream_bandit_\w+", expressions)) <= real
@@ -167,6 +172,9 @@ HEALTHY = {
     "snapshot_age_seconds": "0.1x90",
     "decisions_unpublished_total": "7x90",
     'http_errors_total{status="404"}': "0+600x90",
+    'experiment_health{experiment="e",health="healthy"}': "1x90",
+    'experiment_winner{experiment="e",arm="shipped"}': "1x90",
+    'experiment_live_arms{experiment="e"}': "1x90",
 }
 LATE = {'events{tally="late_clicks"}': "0+50x90"}
 FAULTS = {
@@ -184,6 +192,9 @@ FAULTS = {
     "SnapshotsStale": {"snapshot_age_seconds": "0+60x90"},
     "DecisionsUnpublished": {"decisions_unpublished_total": "0+1x90"},
     "RequestsFailing": {'http_errors_total{status="503"}': "0+600x90"},
+    "NoLiveArm": {'experiment_health{experiment="f",health="no_live_arms"}': "1x82 stale 1x8"},
+    "ExperimentUnhealthy": {'experiment_health{experiment="f",health="no_clicks"}': "1x90"},
+    "WinnerFound": {'experiment_live_arms{experiment="e"}': "3x90"},
 }
 
 

@@ -64,6 +64,10 @@ def test_a_mistaken_variable_is_refused(load, monkeypatch, name, message):
     ("text", "message"),
     [
         ("manage_keys: hunter2", "manage_keys: a key needs 16"),
+        ("manage_keys: {team: hunter2}", "manage_keys: a key needs 16"),
+        ("""manage_keys: '{"team": hunter2}'""", "manage_keys: expected a JSON object"),
+        (f"manage_keys: {{one: {KEY}, two: {KEY}}}", "two names have the same key"),
+        (f"{{manage_keys: {{team: {KEY}}}, read_keys: [{KEY}]}}", "a read-only key must not be"),
         (f"{{manage_keys: [{KEY}], decide_keys: [{KEY}]}}", "must not be a managing key too"),
         (f"redis_url: http://:{KEY}@host", "redis_url: must start with"),
         (f"redis_password: {KEY}", "redis_password"),

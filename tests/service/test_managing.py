@@ -100,11 +100,11 @@ def test_names_may_hold_any_text(http, name):
 def test_a_slip_adds_no_arm_but_put_adds_any(http, arms, arm, fields):
     name = create(http, arms=arms)
     before = http.get(path_of(name)).json()
-    assert refusal(http.patch(path_of(name, arm), json=fields))[1] == "arm"
+    assert refusal(http.patch(path_of(name, arm), json=fields)) == (404, "arm")
     assert http.get(path_of(name)).json() == before
     assert http.put(path_of(name, arm), json=fields).status_code == 201
     assert http.delete(path_of(name, arm)).json() == before
-    assert refusal(http.delete(path_of(name, arm)))[1] == "arm"
+    assert refusal(http.delete(path_of(name, arm))) == (404, "arm")
 
 
 def test_under_auto_any_name_can_be_paused(http):

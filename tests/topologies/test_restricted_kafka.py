@@ -85,7 +85,9 @@ def test_only_what_is_refused_is_left_out(system, restrictions):
     restrictions.write_text("segment.ms")
     [note] = [note for note in system.init(partitions=1) if "refused" in note]
     topic = system.settings.topic
-    assert note.startswith(f"Kafka refused segment.ms on {topic.allocations}, {topic.replays}, so")
+    assert note.startswith(
+        f"Kafka refused segment.ms on {topic.allocations}, {topic.history}, {topic.replays}, so"
+    )
     config = config_of(system, topic.replays)
     assert (config["segment.bytes"], config["min.insync.replicas"]) == (str(64 << 20), "2")
 

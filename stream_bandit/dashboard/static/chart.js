@@ -1,6 +1,6 @@
 // A uPlot line chart that follows its data and its container's width.
 
-import { moment } from "./format.js";
+import { moment, plural } from "./format.js";
 import { ArmName, Component, html } from "./parts.js";
 
 const AXIS = {
@@ -25,9 +25,18 @@ function timeTicks(_plot, times, _axis, _space, step) {
   return times.map((time) => new Date(time).toLocaleString([], style(time)[1]));
 }
 
+/** As wide as its longest label, so that none is cut. */
+const axisWidth = (_plot, labels) => 16 + 7.5 * Math.max(4, ...(labels ?? []).map((label) => label.length));
+
+/** A point between two gaps has no line, so it gets a dot. */
+function lonePoints(plot, line) {
+  const values = plot.data[line];
+  return [...values.keys()].filter((at) => values[at] !== null && values[at - 1] == null && values[at + 1] == null);
+}
+
 /**
  * `series` are `{label, colour, values}`. The x axis is time unless `formatX` is given, and there is no y axis
- * without `formatY`. `fill` is "stack" or "under"; `top` fixes the y axis's end.
+ * without `formatY`. `fill` is "stack" or "under"; `top` fixes the y axis's end. `marks` are `{at, label}`.
  */
 export class Chart extends Component {
   state = { hovered: null };
@@ -67,13 +76,32 @@ export class Chart extends Component {
     return { width: this.holder.clientWidth, height: this.holder.clientHeight };
   }
 
+  /** Those within the data's time, or so soon after it that the chart can make room. */
+  marks() {
+    const { x, marks = [] } = this.props;
+    return marks.filter(({ at }) => x[0] <= at && at <= x.at(-1) + (x.at(-1) - x[0]) / 4);
+  }
+
+  drawMarks({ ctx, bbox, valToPos }) {
+    ctx.save();
+    ctx.beginPath();
+    for (const { at } of this.marks()) {
+      ctx.moveTo(valToPos(at, "x", true), bbox.top - 6 * devicePixelRatio);
+      ctx.lineTo(valToPos(at, "x", true), bbox.top + bbox.height);
+    }
+    ctx.setLineDash([4 * devicePixelRatio, 3 * devicePixelRatio]);
+    Object.assign(ctx, { strokeStyle: getComputedStyle(this.holder).color, lineWidth: devicePixelRatio });
+    ctx.stroke();
+    ctx.restore();
+  }
+
   options() {
     const { series, fill, formatX, formatY, top, logX } = this.props;
     const lines = series.map(({ colour }) => ({
       stroke: colour,
       width: fill === "stack" ? 0 : 2,
       fill: { stack: colour, under: `${colour}22` }[fill],
-      points: { show: false },
+      points: { show: false, filter: lonePoints, size: 5, fill: colour },
       pxAlign: false,
     }));
     const ticks = (format) => (_plot, values) => values.map(format);
@@ -83,6 +111,7 @@ export class Chart extends Component {
       xAxis.splits = (_plot, _axis, low, high) => logX.filter((at) => low <= at && at <= high);
       xAxis.filter = (_plot, splits) => splits;
     }
+    const xRange = (_plot, low, high) => [low, Math.max(high, ...this.marks().map(({ at }) => at))];
     const yRange = (_plot, low, high) =>
       top ? [0, top] : fill ? [0, 1.15 * high || 1] : uPlot.rangeNum(low ?? 0, high ?? 1, 0.15, true);
     return {
@@ -92,20 +121,25 @@ export class Chart extends Component {
       padding: [10, 22, 0, formatY ? 0 : 22],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
-      scales: { x: { time: !formatX, distr: logX ? 3 : 1, range: (_plot, ...ends) => ends }, y: { range: yRange } },
-      axes: [xAxis, { ...AXIS, show: Boolean(formatY), size: 52, space: 36, values: ticks(formatY ?? String) }],
+      scales: { x: { time: !formatX, distr: logX ? 3 : 1, range: xRange }, y: { range: yRange } },
+      axes: [xAxis, { ...AXIS, show: Boolean(formatY), size: axisWidth, space: 36, values: ticks(formatY ?? String) }],
       series: [{}, ...(fill === "stack" ? lines.reverse() : lines)],
-      hooks: { setCursor: [({ cursor }) => this.setState({ hovered: cursor.idx ?? null })] },
+      hooks: {
+        setCursor: [({ cursor }) => this.setState({ hovered: cursor.idx ?? null })],
+        draw: [(plot) => this.drawMarks(plot)],
+      },
     };
   }
 
   render({ x, series, label, formatX = moment, formatY }, { hovered }) {
     const rows = series.filter(({ values }) => values[hovered] != null);
+    const marks = this.marks();
+    const near = hovered === null ? [] : marks.filter(({ at }) => this.plot.valToIdx(at) === hovered);
     return html`
       <div class="chart">
-        <div class="plot" role="img" aria-label=${label} ref=${(holder) => (this.holder = holder)} />
+        <div class="plot" role="img" aria-label=${marks.length ? `${label}, with ${plural(marks.length, "change")} marked` : label} ref=${(holder) => (this.holder = holder)} />
         ${formatY &&
-        rows.length > 0 &&
+        rows.length + near.length > 0 &&
         html`<div class="tip ${this.plot.cursor.left > this.plot.width / 2 ? "left" : "right"}">
           <b>${formatX(x[hovered])}</b>
           ${rows.map(
@@ -113,6 +147,7 @@ export class Chart extends Component {
               <${ArmName} arm=${row.label} colour=${row.colour} />${formatY(row.values[hovered])}
             </div>`,
           )}
+          ${near.slice(0, 3).map((mark) => html`<p class="note">${mark.label}</p>`)}
         </div>`}
       </div>
     `;

@@ -14,22 +14,22 @@ const PALETTE = {
   lime: "#8bb42c",
 };
 const COLOURS = Object.values(PALETTE);
-const byExperiment = new Map();
+
+const hashOf = (name) => [...name].reduce((hash, letter) => (31 * hash + letter.codePointAt(0)) % 1000003, 0);
 
 /**
- * A function from arm to colour. Where arms outnumber colours, those that are not charted are grey, and an
- * arm keeps its colour for as long as it is charted.
+ * A function from arm to colour, which depends only on the page's data, so that all viewers see the same. Where arms
+ * outnumber colours, those that are not charted are grey, and the others get theirs by name, so that they seldom change.
  */
 export function coloursOf(report, charted) {
-  const arms = report.arms.length <= COLOURS.length ? report.arms.map(({ arm }) => arm) : charted;
-  const given = new Map([...(byExperiment.get(report.experiment) ?? [])].filter(([arm]) => arms.includes(arm)));
-  const give = (arm, choices) => {
-    const free = choices.find((colour) => ![...given.values()].includes(colour));
-    if (free && !given.has(arm)) given.set(arm, free);
-  };
+  const areFew = report.arms.length <= COLOURS.length;
+  const arms = areFew ? report.arms.map(({ arm }) => arm) : charted;
   // An arm called "red" that is drawn in green would mislead.
-  for (const arm of arms) if (Object.hasOwn(PALETTE, arm)) give(arm, [PALETTE[arm]]);
-  for (const arm of arms) give(arm, COLOURS);
-  byExperiment.set(report.experiment, given);
+  const given = new Map(arms.filter((arm) => Object.hasOwn(PALETTE, arm)).map((arm) => [arm, PALETTE[arm]]));
+  for (const arm of arms.filter((one) => !given.has(one))) {
+    const first = areFew ? 0 : hashOf(arm) % COLOURS.length;
+    const taken = [...given.values()];
+    given.set(arm, [...COLOURS.slice(first), ...COLOURS].find((colour) => !taken.includes(colour)));
+  }
   return (arm) => given.get(arm) ?? GREY;
 }

@@ -1,10 +1,15 @@
-// One experiment: the verdict, the gains, the arms and their charts.
+// One experiment: its state, the verdict and the gains, above its charts, arms and history.
 
-import { Arms, byPromise } from "./arms.js";
-import { ChartOr } from "./chart.js";
-import { GREY, coloursOf } from "./colours.js";
-import { chance, count, duration, percent, plural, signed, tick, wordsFor } from "./format.js";
-import { ArmName, Badge, Card, Empty, Figure, Notice, html, withCode } from "./parts.js";
+import { downloadCsv } from "./api.js";
+import { Arms } from "./arms.js";
+import { Features, Placements, Segments } from "./breakdowns.js";
+import { FirstCalls } from "./calls.js";
+import { Changes } from "./changes.js";
+import { coloursOf } from "./colours.js";
+import { setArchived, setHoldout, ship, unfreeze } from "./forms.js";
+import { count, money, plural, rate, signed, wordsFor } from "./format.js";
+import { ArmName, Badge, Figure, Notice, html, withCode } from "./parts.js";
+import { Trends } from "./trends.js";
 
 const POLICIES = {
   thompson: "Thompson sampling",
@@ -13,157 +18,111 @@ const POLICIES = {
   "epsilon-greedy": "epsilon-greedy",
   uniform: "an even split",
 };
-const SPANS = { "1h": "Hour", "24h": "Day", "30d": "Month", "": "All" };
-const DELAY_TICKS = [1, 5, 30, 120, 600, 3600, 6 * 3600, 86400, 7 * 86400].map((seconds) => 1000 * seconds);
-const TOO_EARLY = "This chart starts after a little more traffic.";
+const IDLE = {
+  no_live_arms: ["bad", "No arm is live, so requests for this experiment fail. Resume or add one."],
+  scheduled: ["warn", "No arm is live until the next one starts. Requests for this experiment fail until then."],
+  ended: ["warn", "No arm is live: this experiment has ended, and requests for it fail."],
+};
 
-function Verdict({ report, colourOf }) {
-  const { winner, explanation } = report.verdict;
-  const leader = [...report.arms].sort(byPromise).find((arm) => arm.state === "live");
+function Title({ data, live, viewer, mayChange, actions }) {
+  const { experiment, archived, policy, window } = data.report;
+  const about = [plural(live, "live arm"), `chosen by ${POLICIES[policy]}`, `clicks count for ${window}`];
+  const download = (byDay) => () =>
+    downloadCsv(experiment, byDay).catch((error) => actions.say("bad", `The file could not be made. ${error.message}`));
+  return html`<header class="title">
+    <div>
+      <h1>
+        <bdi>${experiment}</bdi> ${archived && html`<${Badge}>Archived<//>`} ${data.frozen && html`<${Badge} tone="warn">Frozen<//>`}
+      </h1>
+      <p class="note">${about.join(" · ")}</p>
+    </div>
+    <div class="tools">
+      <button onClick=${download(false)}>Results CSV</button>
+      <button onClick=${download(true)}>Daily CSV</button>
+      ${mayChange && html`<button onClick=${() => actions.open(setHoldout(data))}>Holdout</button>`}
+      ${viewer.may_change &&
+      html`<button onClick=${() => actions.open(setArchived(data, !archived))}>${archived ? "Restore" : "Archive"}</button>`}
+    </div>
+  </header>`;
+}
+
+const Notices = ({ data, mayChange, actions }) => html`
+  ${data.idle && html`<${Notice} tone=${IDLE[data.idle][0]}>${IDLE[data.idle][1]}<//>`}
+  ${data.frozen &&
+  html`<${Notice} tone="warn">
+    It is frozen: events are counted, but estimates and shares stay as they were.
+    ${mayChange && html`<button onClick=${() => actions.open(unfreeze(data))}>Unfreeze</button>`}
+  <//>`}
+  ${data.report.warnings.map((warning) => html`<${Notice} tone="warn">${withCode(warning)}<//>`)}
+`;
+
+function Verdict({ data, live, colourOf, mayChange, actions }) {
+  const { winner, leader, verdict } = data.report;
   const name = (arm) => html`<${ArmName} arm=${arm} colour=${colourOf(arm)} />`;
-  if (winner) {
-    return html`<section class="card verdict won"><h2>${name(winner)} is the winner</h2><p>${explanation}</p></section>`;
-  }
-  const isLeading = leader && report.clicks > 0;
-  return html`<section class="card verdict">
-    <h2>${isLeading ? html`${name(leader.arm)} leads, but there is no winner yet` : "No winner yet"}</h2>
-    <p>${withCode(explanation)}</p>
+  const best = winner ?? leader;
+  const headline = winner ? html`${name(winner)} is the winner` : leader && html`${name(leader)} leads, but there is no winner yet`;
+  return html`<section class="card verdict ${winner ? "won" : ""}">
+    <div>
+      <h2>${headline ?? (live > 1 ? "No winner yet" : "No winner")}</h2>
+      <p>${winner ? verdict.explanation : withCode(verdict.explanation)}</p>
+      ${winner && leader && leader !== winner && html`<p>Lately ${name(leader)} leads, and so gets more traffic.</p>`}
+    </div>
+    ${mayChange && best && live > 1 &&
+    html`<button class=${winner ? "primary" : ""} onClick=${() => actions.open(ship(data, best))}>Ship the ${winner ? "winner" : "leader"}</button>`}
   </section>`;
 }
 
 function Gain({ label, gain, otherwise }) {
   if (!gain) return html`<${Figure} label=${label} value="–" note=${otherwise} />`;
   const [low, high] = gain.interval;
-  const lift = gain.baseline > 0 && html` <small>${signed(gain.value / gain.baseline, (x) => percent(x, 0))}</small>`;
+  const lift = gain.baseline > 0 && html` <small>${signed((100 * gain.value) / gain.baseline)}%</small>`;
   return html`<${Figure}
     label=${label}
     value=${html`${signed(gain.value)}${lift}`}
-    tone=${low > 0 ? "good" : high < 0 ? "bad" : ""}
+    tone=${low > 1e-8 ? "good" : high < -1e-8 ? "bad" : ""}
     note="likely ${signed(low)} to ${signed(high)}"
   />`;
 }
 
-function Charts({ data: { charted, history, densities, delays, report }, span, setQuery, words, colourOf }) {
-  const byArm = (lines) => charted.map((arm, at) => ({ label: arm, colour: colourOf(arm), values: lines[at] }));
-  const others = report.arms.length - charted.length;
-  const rest = others ? [{ label: plural(others, "other"), colour: GREY, values: history.shares.at(-1) }] : [];
-  const shares = [...byArm(history.shares), ...rest];
-  const spanButton = ([value, name]) =>
-    html`<button aria-pressed=${value === span} onClick=${() => setQuery({ span: value })}>${name}</button>`;
-  return html`
-    <div class="key">
-      <div>${shares.map(({ label, colour }) => html`<${ArmName} arm=${label} colour=${colour} />`)}</div>
-      <div class="switch" role="group" aria-label="Period">${Object.entries(SPANS).map(spanButton)}</div>
-    </div>
-    <div class="pair">
-      <${Card} title="Share of traffic" note="Traffic moves to the arms that do best.">
-        <${ChartOr} label="Share of traffic over time" x=${history.times} series=${shares}
-          fill="stack" top=${1} formatY=${tick} otherwise=${TOO_EARLY} />
-      <//>
-      <${Card} title=${words.rate} note="Smoothed over an arm's latest ${count(history.smoothed_over)} impressions, if it has so many.">
-        <${ChartOr} label="${words.rate} over time" x=${history.times} series=${byArm(history.rates)}
-          formatY=${words.rateTick} otherwise=${TOO_EARLY} />
-      <//>
-      <${Card} title="Where the true ${words.belief} lies" note="A narrow curve is a sure one. Curves that overlap are still competing.">
-        <${ChartOr} label="Posterior densities" x=${densities.x} series=${byArm(densities.ys)}
-          fill="under" top=${1.05} formatX=${words.beliefTick} otherwise=${TOO_EARLY} />
-      <//>
-      <${Card} title="How soon clicks come" note="The share of clicks that came within each time of their impression.">
-        <${ChartOr} label="Click delay" x=${delays.x} series=${[{ label: "Clicks", colour: "#64748b", values: delays.ys[0] }]}
-          fill="under" top=${1} logX=${DELAY_TICKS} formatX=${duration} formatY=${tick}
-          otherwise=${report.clicks ? "All came within a second." : "No clicks yet."} />
-      <//>
-    </div>
-  `;
+function Figures({ data: { report, holdout_arm: holdoutArm }, live, words }) {
+  const discounted = report.discounted_clicks >= 0.5 ? `; ${count(report.discounted_clicks)} discounted` : "";
+  const standing = report.arms.filter(({ arm, state }) => state === "live" && !report.verdict.ruled_out.includes(arm));
+  return html`<div class="figures">
+    <${Figure} label="Impressions" value=${count(report.impressions)} note="since the start" />
+    <${Figure} label="Clicks" value=${count(report.clicks)} note="${rate(report.clicks / report.impressions)} of impressions${discounted}" />
+    ${report.conversions != null &&
+    html`<${Figure} label="Conversions" value=${count(report.conversions)} note="worth ${money(report.conversion_value)}" />`}
+    ${report.earned !== null && html`<${Figure} label="Earned" value=${money(report.earned)} note="at the bids of the time" />`}
+    <${Gain} label="${words.gain} gained over an even split" gain=${report.gain_over_even_split} otherwise="needs decisions forwarded whole" />
+    ${holdoutArm || report.gain_over_holdout
+      ? html`<${Gain} label="${words.gain} gained over the holdout" gain=${report.gain_over_holdout} otherwise="no comparable holdout traffic yet" />`
+      : html`<${Figure} label="Still in the running" value=${count(standing.length)} note="of ${plural(live, "live arm")}" />`}
+  </div>`;
 }
 
-function Segments({ report: { segments, segment_count: total }, words, colourOf }) {
-  const row = ({ segment, impressions, clicks, arms }) => {
-    const [leader] = [...arms].sort(byPromise);
-    const served = arms.filter((arm) => colourOf(arm.arm) !== GREY);
-    return html`<tr key=${segment}>
-      <th scope="row"><div><bdi>${segment || "No segment"}</bdi></div></th>
-      <td data-label="Impressions">${count(impressions)}</td>
-      <td data-label="Clicks">${count(clicks)}</td>
-      <td data-label="Leader" class="text">${leader && html`<${ArmName} arm=${leader.arm} colour=${colourOf(leader.arm)} />`}</td>
-      <td data-label="Estimate">${leader && words.formatBelief(leader.mean)}</td>
-      <td data-label="Chance best">${leader && chance(leader.p_best)}</td>
-      <td class="interval">
-        <span class="split">
-          ${served.map(({ arm, share }) => html`<i title="${arm}: ${tick(share)}" style=${{ width: `${100 * share}%`, background: colourOf(arm) }} />`)}
-        </span>
-      </td>
-    </tr>`;
-  };
-  const part = total > segments.length ? ` These are the ${segments.length} largest of ${count(total)}.` : "";
-  return html`<${Card} title="Segments" note="Each segment can have its own best arm.${part}">
-    <table>
-      <thead>
-        <tr>
-          <th>Segment</th><td>Impressions</td><td>Clicks</td><td class="text">Leader</td><td>Estimate</td>
-          <td>Chance best</td><td class="interval">Traffic now</td>
-        </tr>
-      </thead>
-      <tbody>${segments.map(row)}</tbody>
-    </table>
-  <//>`;
-}
-
-function Features({ report: { features } }) {
-  const most = Math.max(0.25, ...features.flatMap((one) => [one.on_choice, one.on_reward]));
-  const effect = (label, size) => html`<td class="interval" data-label=${label}>
-    <div><span class="bar"><i style=${{ width: `${(100 * size) / most}%` }} /></span>±${percent(size, 0)}</div>
-  </td>`;
-  const [choice, reward] = ["Changes which arm is best", "Changes all arms alike"];
-  return html`<${Card} title="What matters" note="The arm is chosen for each visitor, so the leader is only the best on average.">
-    <table>
-      <thead><tr><th>Feature</th><td class="interval">${choice}</td><td class="interval">${reward}</td></tr></thead>
-      <tbody>
-        ${features.map(
-          (one) => html`<tr key=${one.feature}>
-            <th scope="row"><div><bdi>${one.feature}</bdi></div></th>
-            ${effect(choice, one.on_choice)}${effect(reward, one.on_reward)}
-          </tr>`,
-        )}
-      </tbody>
-    </table>
-  <//>`;
-}
-
-export function ExperimentPage({ data, query, setQuery, onChanged }) {
+export function ExperimentPage(props) {
+  const { data, viewer } = props;
   const { report } = data;
-  const look = { report, words: wordsFor(report), colourOf: coloursOf(report, data.charted) };
-  const live = report.arms.filter((arm) => arm.state === "live").length;
-  const about = [`${plural(live, "live arm")}`, `chosen by ${POLICIES[report.policy]}`, `clicks count for ${report.window}`];
-  return html`
-    <header class="title">
-      <div>
-        <h1><bdi>${report.experiment}</bdi> ${report.archived && html`<${Badge}>Archived<//>`}</h1>
-        <p class="note">${about.join(" · ")}</p>
-      </div>
-    </header>
-    ${report.warnings.map((warning) => html`<${Notice} tone="warn">${withCode(warning)}<//>`)}
-    ${report.impressions === 0
-      ? html`<${Empty} title="Waiting for the first impression">
-          <p>Results appear here seconds after your ad server sends impressions for this experiment.</p>
-        <//>`
-      : html`
-          <${Verdict} ...${look} />
-          <div class="figures">
-            <${Figure} label="Impressions" value=${count(report.impressions)} note="since the start" />
-            <${Figure} label="Clicks" value=${count(report.clicks)} note="${percent(report.clicks / report.impressions)} of impressions" />
-            <${Gain} label="${look.words.gain} gained over an even split" gain=${report.gain_over_even_split}
-              otherwise="needs decisions forwarded whole" />
-            ${data.holdout_arm || report.gain_over_holdout
-              ? html`<${Gain} label="${look.words.gain} gained over the holdout" gain=${report.gain_over_holdout}
-                  otherwise="no comparable holdout traffic yet" />`
-              : html`<${Figure} label="Still in the running" value=${count(live - report.verdict.ruled_out.length)}
-                  note="of ${plural(live, "live arm")}" />`}
-          </div>
-          <${Charts} data=${data} span=${query.span ?? ""} setQuery=${setQuery} ...${look} />
-        `}
-    ${report.arms.length > 0 && html`<${Arms} holdoutArm=${data.holdout_arm} onChanged=${onChanged} ...${look} />`}
-    ${report.features.length > 0 && html`<${Features} ...${look} />`}
-    ${report.segments.length > 0 && html`<${Segments} ...${look} />`}
-  `;
+  for (const part of [report, ...report.segments]) {
+    const [best] = part.arms.filter((arm) => arm.impressions && arm.p_best >= 0.01).sort((a, b) => b.p_best - a.p_best);
+    part.leader = part.clicks ? best?.arm : null;
+  }
+  const shared = {
+    ...props,
+    live: report.arms.filter((arm) => arm.state === "live").length,
+    mayChange: viewer.may_change && !report.archived,
+    words: wordsFor(report),
+    colourOf: coloursOf(report, data.charted),
+  };
+  const parts = [
+    Title,
+    Notices,
+    ...(report.impressions ? [Verdict, Figures, Trends] : [!report.archived && FirstCalls]),
+    Arms,
+    report.features.length && Features,
+    report.segments.length && Segments,
+    data.placements.length && Placements,
+    data.changes.length && Changes,
+  ];
+  return parts.filter(Boolean).map((Part) => html`<${Part} key=${Part.name} ...${shared} />`);
 }

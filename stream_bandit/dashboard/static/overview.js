@@ -1,13 +1,19 @@
 // All experiments at a glance.
 
-import { chance, compact, count, percent, plural } from "./format.js";
+import { addressOf } from "./address.js";
+import { createExperiment } from "./forms.js";
+import { chance, compact, count, plural, quoted, rate } from "./format.js";
 import { Badge, Empty, Notice, html, withCode } from "./parts.js";
 
+const NAMED = 5;
 const HEALTH = {
   healthy: ["good", "Healthy"],
   archived: ["", "Archived"],
   waiting: ["", "Waiting for traffic"],
   quiet: ["", "No traffic for an hour"],
+  scheduled: ["", "Starts later"],
+  ended: ["", "Ended"],
+  frozen: ["warn", "Frozen"],
   no_live_arms: ["bad", "No live arms"],
   no_clicks: ["bad", "No clicks arriving"],
   unlisted: ["bad", "Arms are not listed"],
@@ -37,15 +43,15 @@ function Leader({ winner, leader, p_best }) {
 function Summary(experiment) {
   const { name, health, impressions, clicks } = experiment;
   const [tone, words] = HEALTH[health];
-  return html`<a class="card summary" href="#/experiment?${new URLSearchParams({ name })}">
+  return html`<a class="card summary" href=${addressOf("experiment", { name })}>
     <header>
-      <h2 title=${name}>${name}</h2>
+      <h2><bdi>${name}</bdi></h2>
       <${Badge} tone=${tone}>${words}<//>
     </header>
     <p class="leader"><${Leader} ...${experiment} /></p>
     <dl>
       <div><dt>Impressions</dt><dd title=${count(impressions)}>${compact(impressions)}</dd></div>
-      <div><dt>Click rate</dt><dd>${impressions ? percent(clicks / impressions) : "–"}</dd></div>
+      <div><dt>Click rate</dt><dd>${impressions ? rate(clicks / impressions) : "–"}</dd></div>
       <div><dt>Per minute</dt><dd>${compact(Math.round(experiment.per_minute))}</dd></div>
       <div><dt>Live arms</dt><dd>${count(experiment.live_arms)}</dd></div>
     </dl>
@@ -53,39 +59,48 @@ function Summary(experiment) {
   </a>`;
 }
 
-const EXAMPLE = "experiments:\n  - name: home-banner\n    arms: [blue, green, red]";
+const Welcome = ({ create }) => html`<${Empty} title="No experiments yet">
+  <p>An experiment is a set of ads, its arms, that compete for one place. Create one, and its page shows the calls that your ad server makes.</p>
+  ${create && html`<button class="primary" onClick=${create}>Create the first experiment</button>`}
+  <p class="note">Or write them in a file, and run <code>stream-bandit apply experiments.yaml</code>.</p>
+<//>`;
 
-export function OverviewPage({ data: { experiments, page, pages, total, problems }, query, setQuery }) {
-  if (!total) {
-    return html`<${Empty} title="No experiments yet">
-      <p>An experiment is a set of ads, its arms, that compete for one place. Write one in a file:</p>
-      <pre>${EXAMPLE}</pre>
-      <p>Then run <code>stream-bandit apply experiments.yaml</code>, and it appears here.</p>
-    <//>`;
-  }
+/** Trouble on any page, not only this one. */
+function Troubles({ troubled, isFiltered }) {
+  if (isFiltered) return html`<${Notice} tone="warn">These are the experiments that need attention. <a href="#/experiments">Show all</a><//>`;
+  if (!troubled.length) return null;
+  const link = (name) => html`<a href=${addressOf("experiment", { name })}><bdi>${name}</bdi></a>, `;
+  return html`<${Notice} tone="warn">
+    ${plural(troubled.length, "experiment")} ${troubled.length > 1 ? "need" : "needs"} attention: ${troubled.slice(0, NAMED).map(link)}
+    <a href=${addressOf("experiments", { trouble: "1" })}>show only ${troubled.length > 1 ? "these" : "this"}</a>
+  <//>`;
+}
+
+export function OverviewPage({ data, query, viewer, actions }) {
+  const { experiments, page, pages, total, troubled, unchecked, problems } = data;
+  const create = viewer.may_change && (() => actions.open(createExperiment()));
+  if (!total) return html`<${Welcome} create=${create} />`;
+  const search = ({ target }) => actions.setQuery({ search: target.value, page: "" }, { isTyping: true });
+  const turn = (words, to) => html`<button disabled=${to < 1 || to > pages} onClick=${() => actions.setQuery({ page: to })}>${words}</button>`;
   return html`
     <header class="title">
       <div>
         <h1>Experiments</h1>
-        <p class="note">${plural(total, "experiment")}, with traffic through the last hour</p>
+        <p class="note">
+          ${plural(total, "experiment")}, with traffic through the last hour${unchecked > 0 && `. Still checking ${count(unchecked)}`}
+        </p>
       </div>
-      <input
-        type="search"
-        placeholder="Find an experiment"
-        aria-label="Find an experiment"
-        maxlength="256"
-        value=${query.search ?? ""}
-        onInput=${({ target }) => setQuery({ search: target.value, page: 0 })}
-      />
+      <div class="tools">
+        <input type="search" placeholder="Find an experiment" aria-label="Find an experiment" maxlength="256"
+          value=${query.search ?? ""} onInput=${search} />
+        ${create && html`<button class="primary" onClick=${create}>New experiment</button>`}
+      </div>
     </header>
     ${problems.map((problem) => html`<${Notice} tone="warn">${withCode(problem)}<//>`)}
+    <${Troubles} troubled=${troubled} isFiltered=${Boolean(query.trouble)} />
     <div class="summaries">${experiments.map((one) => html`<${Summary} key=${one.name} ...${one} />`)}</div>
-    ${!experiments.length && html`<${Empty} title="No experiment has that name" />`}
+    ${!experiments.length && html`<p class="card none" role="status">No experiment matches${query.search && ` ${quoted(query.search)}`}.</p>`}
     ${pages > 1 &&
-    html`<div class="pager">
-      <button disabled=${page === 0} onClick=${() => setQuery({ page: page - 1 })}>Previous</button>
-      <span class="note">Page ${page + 1} of ${pages}</span>
-      <button disabled=${page === pages - 1} onClick=${() => setQuery({ page: page + 1 })}>Next</button>
-    </div>`}
+    html`<div class="pager">${turn("Previous", page - 1)}<span class="note">Page ${page} of ${pages}</span>${turn("Next", page + 1)}</div>`}
   `;
 }

@@ -35,12 +35,30 @@ export const Notice = ({ tone, children }) => html`<p class="notice ${tone}" rol
 export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
 
 export const ArmName = ({ arm, colour }) => html`
-  <span class="arm" title=${arm}><i style=${{ background: colour }} /><bdi>${arm}</bdi></span>
+  <span class="arm"><i style=${{ background: colour }} /><bdi>${arm}</bdi></span>
 `;
 
 export const Empty = ({ title, children }) => html`
   <div class="card empty">
-    <h2>${title}</h2>
+    <h1>${title}</h1>
     ${children}
   </div>
 `;
+
+/** Columns are `{label, kind, cell}`, or false to leave one out. The first names its row, and an empty cell gets a dash. */
+export function Table({ kind, columns, rows, keyOf }) {
+  const [first, ...others] = columns.filter(Boolean);
+  return html`<table class=${kind}>
+    <thead>
+      <tr>${[first, ...others].map((column) => html`<th key=${column.label} scope="col" class=${column.kind}><span>${column.label}</span></th>`)}</tr>
+    </thead>
+    <tbody>
+      ${rows.map(
+        (row) => html`<tr key=${keyOf(row)}>
+          <th scope="row"><div>${first.cell(row)}</div></th>
+          ${others.map(({ label, kind, cell }) => html`<td key=${label} class=${kind} data-label=${label}>${cell(row) || "–"}</td>`)}
+        </tr>`,
+      )}
+    </tbody>
+  </table>`;
+}

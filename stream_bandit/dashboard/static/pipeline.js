@@ -12,19 +12,26 @@ const TALLIES = {
   late_clicks: ["Late clicks", "came after the window"],
   waiting_clicks: ["Waiting clicks", "their impression has not come yet"],
   unmatched_clicks: ["Unmatched clicks", "their impression never came"],
+  conversions: ["Conversions", "credited to a click"],
+  waiting_conversions: ["Waiting conversions", "a click may still come"],
+  unmatched_conversions: ["Unmatched conversions", "no click earned them"],
   ignored: ["Ignored", "not meant for any experiment"],
   dead_letters: ["Dead letters", "could not be used"],
 };
 const SAMPLES_KEPT = 300;
+// Answers further apart than this, as after a hidden tab or an outage, are not joined up.
+const GAP_MILLISECONDS = 10000;
 const samples = [];
 
 /** Throughput is the growth of the tallies between two answers. */
 function record({ now, status }) {
   const [last, total] = [samples.at(-1), Object.values(status.events).reduce((sum, tally) => sum + tally, 0)];
   if (last && now <= last.now) return;
-  const rate = last ? (1000 * Math.max(total - last.total, 0)) / (now - last.now) : null;
+  const follows = last && now - last.now < GAP_MILLISECONDS;
+  if (last && !follows) samples.push({ now: last.now + 1, rate: null, lag: null });
+  const rate = follows ? (1000 * Math.max(total - last.total, 0)) / (now - last.now) : null;
   samples.push({ now, total, rate, lag: status.lag });
-  if (samples.length > SAMPLES_KEPT) samples.shift();
+  samples.splice(0, samples.length - SAMPLES_KEPT);
 }
 
 const Letter = ({ arrival, origin, reason, excerpt }) => html`<li key=${origin}>
@@ -62,7 +69,7 @@ export function PipelinePage({ data }) {
       ${chart("Events a second", "rate", "#3b6fe0")} ${chart("Events not counted yet", "lag", "#64748b")}
       <${Card} title="Where every event went" note="Each ends in exactly one of these.">
         <dl class="tallies">
-          ${Object.entries(TALLIES).map(
+          ${Object.entries(TALLIES).filter(([tally]) => tally in status.events).map(
             ([tally, [name, meaning]]) => html`<div>
               <dt>${name} <span class="note">${meaning}</span></dt>
               <dd>${count(status.events[tally])}</dd>
@@ -71,7 +78,7 @@ export function PipelinePage({ data }) {
         </dl>
       <//>
       <${Card} title="Recent dead letters" note="Messages that could not be used are kept, with the reason.">
-        ${letters.length ? html`<ul class="letters">${letters.map(Letter)}</ul>` : html`<div class="chart blank note">None.</div>`}
+        ${letters.length ? html`<ul class="letters" tabindex="0" aria-label="Recent dead letters">${letters.map(Letter)}</ul>` : html`<div class="chart blank note">None.</div>`}
       <//>
     </div>
   `;

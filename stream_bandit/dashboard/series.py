@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from stream_bandit.arrays import Floats, Ints, ratio
+from stream_bandit.arrays import Bools, Floats, Ints, ratio
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.table import Counts
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
@@ -14,10 +14,12 @@ _POINTS = 90
 _STEPS = np.array([5 * SECOND, 15 * SECOND, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY])
 # A rate is smoothed over as many impressions as bring about this many clicks.
 _SMOOTHING_CLICKS = 150
+# A line is broken where so many impressions were to be expected and none came. Fewer may be chance.
+_MISSED = 5
 
 
-class History(Struct):
-    """Series are by arm, then time. NaN, which JSON gives as null, stands where nothing was shown."""
+class Series(Struct):
+    """Lines are by arm, then time. NaN, which JSON gives as null, stands where nothing was shown."""
 
     times: list[int]
     # One more than the arms: the last is for all others together.
@@ -26,12 +28,12 @@ class History(Struct):
     smoothed_over: int
 
 
-def history_of(counts: Counts, arms: Sequence[str], span: int | None) -> History:
+def series_of(counts: Counts, arms: Sequence[str], span: int | None) -> Series:
     """The `span` that ends with the latest impression, or all time."""
     impressions = counts.column(columns.IMPRESSIONS)
     starts = np.unique(impressions.start[impressions.start != buckets.EARLIER])
     if not len(starts):
-        return History([], [], [], 0)
+        return Series([], [], [], 0)
     first = max(starts[0], starts[-1] - span) if span else starts[0]
     step = _STEPS[min(int(_STEPS.searchsorted((starts[-1] - first) / _POINTS)), len(_STEPS) - 1)]
     starts = np.unique(starts // step * step)
@@ -42,14 +44,15 @@ def history_of(counts: Counts, arms: Sequence[str], span: int | None) -> History
         _SMOOTHING_CLICKS * shown.sum() / max(counts.total(columns.CLICKS).sum(), _SMOOTHING_CLICKS)
     )
     rates = np.array([_smoothed(*pair, enough) for pair in zip(shown[:-1], reward[:-1], strict=True)])
+    rates = np.where(_is_missed(shown)[:-1], np.nan, rates.reshape(len(arms), len(starts)))
     times = np.minimum(starts + widths // 2, np.maximum(starts, counts.folded_at))
-    series = np.vstack([ratio(shown, shown.sum(axis=0)), rates.reshape(len(arms), len(starts))])
-    # A line is not drawn across a long silence.
-    gaps = (np.diff(starts) > 4 * widths[:-1]).nonzero()[0]
+    series = np.vstack([ratio(shown, shown.sum(axis=0)), rates])
+    silence, pace = np.diff(starts) - widths[:-1], shown.sum(axis=0) / widths
+    gaps = ((silence > 3 * widths[:-1]) | (silence * np.minimum(pace[:-1], pace[1:]) >= _MISSED)).nonzero()[0]
     times = np.insert(times, gaps + 1, (starts + widths)[gaps])
     series = np.insert(series, gaps + 1, np.nan, axis=1)[:, times >= first // step * step].round(6)
     times = times[times >= first // step * step]
-    return History(times.tolist(), series[: len(arms) + 1].tolist(), series[len(arms) + 1 :].tolist(), enough)
+    return Series(times.tolist(), series[: len(arms) + 1].tolist(), series[len(arms) + 1 :].tolist(), enough)
 
 
 def _by_arm(counts: Counts, name: str, arms: Sequence[str], starts: Ints) -> Floats:
@@ -60,6 +63,14 @@ def _by_arm(counts: Counts, name: str, arms: Sequence[str], starts: Ints) -> Flo
     flat = (place_of[cell] * len(starts) + point)[point >= 0]
     sums = np.bincount(flat, value[point >= 0], (len(arms) + 1) * len(starts))
     return sums.astype(np.float64).reshape(len(arms) + 1, len(starts))
+
+
+def _is_missed(shown: Floats) -> Bools:
+    """By arm and point: the arm has not been shown for longer than its last share explains, as during a pause."""
+    total = shown.sum(axis=0)
+    last = np.maximum.accumulate(np.where(shown > 0, np.arange(len(total)), 0), axis=1)
+    share = np.take_along_axis(ratio(shown, total), last, axis=1)
+    return np.asarray(share * (total.cumsum() - total.cumsum()[last]) >= _MISSED)
 
 
 def _smoothed(shown: Floats, reward: Floats, enough: int) -> Floats:

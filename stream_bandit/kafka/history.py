@@ -1,0 +1,44 @@
+"""The compacted topic that keeps a copy of each experiment's history for `rebuild`, keyed by the experiment's name."""
+
+import msgspec
+
+from stream_bandit.errors import BanditError
+from stream_bandit.kafka.compacted import read_compacted
+from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.settings import Settings
+
+FORMAT = 1
+_MOST_BYTES = 8 * 1024 * 1024
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _Record(_Versioned):
+    experiment: str
+    # As Redis holds them.
+    entries: list[bytes]
+
+
+def make_history_producer(settings: Settings) -> LastingProducer:
+    # Writing a copy twice does no harm, and an idempotent producer takes half a second to start.
+    in_order = {"enable.idempotence": False, "max.in.flight.requests.per.connection": 1}
+    return LastingProducer(
+        settings, in_order | {"message.max.bytes": _MOST_BYTES, "message.timeout.ms": 10_000}
+    )
+
+
+def encode_history(experiment: str, entries: list[bytes]) -> bytes:
+    return msgspec.msgpack.encode(_Record(FORMAT, experiment, entries))
+
+
+def read_histories(settings: Settings) -> dict[str, list[bytes]]:
+    """By experiment. Blocks until the whole topic is read."""
+    histories = {}
+    for entry in read_compacted(settings, settings.topic.history):
+        if (found := msgspec.msgpack.decode(entry.value, type=_Versioned).format) > FORMAT:
+            raise BanditError(f"a history has format {found}, and this release reads {FORMAT}: upgrade it")
+        record = msgspec.msgpack.decode(entry.value, type=_Record)
+        histories[record.experiment] = record.entries
+    return histories

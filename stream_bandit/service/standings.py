@@ -1,0 +1,74 @@
+"""Each experiment's health and winner as metrics. A scrape gets the last ones, and never waits for new ones."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+
+import msgspec
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from stream_bandit.dashboard.aside import Aside
+from stream_bandit.dashboard.cache import REST
+from stream_bandit.dashboard.health import Standing, read_standings
+from stream_bandit.errors import BanditError
+
+_LEAST_REST_SECONDS = 2.0
+# Workers share one port, so each is scraped only now and then.
+_WANTED_SECONDS = 900
+
+_log = logging.getLogger("stream_bandit.service")
+
+
+class Standings(Collector):
+    """Works them out only while something is scraping."""
+
+    def __init__(self, aside: Aside) -> None:
+        self._aside = aside
+        self._standings: dict[str, Standing] = {}
+        self._wanted_until = 0.0
+        self._task: asyncio.Task[None] | None = None
+
+    def keep_fresh(self) -> None:
+        self._wanted_until = time.monotonic() + _WANTED_SECONDS
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._follow())
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(
+                f"stream_bandit_experiment_{name}", meaning, labels=["experiment", *labels]
+            )
+
+        health = gauge("health", "1, with the experiment's health as a label.", "health")
+        winner = gauge("winner", "1, once the experiment has a winner.", "arm")
+        live = gauge("live_arms", "Arms that are neither paused nor outside their dates.")
+        for name, standing in self._standings.items():
+            if standing.health != "archived":
+                health.add_metric([name, standing.health], 1)
+                live.add_metric([name], standing.live_arms)
+                if standing.winner:
+                    winner.add_metric([name, standing.winner], 1)
+        yield from (health, winner, live)
+
+    async def _follow(self) -> None:
+        while time.monotonic() < self._wanted_until:
+            self._standings, cpu_seconds = await self._read()
+            await asyncio.sleep(max(_LEAST_REST_SECONDS, REST * cpu_seconds))
+        self._standings = {}
+
+    async def _read(self) -> tuple[dict[str, Standing], float]:
+        """None while they cannot be known, since old ones could hide trouble."""
+        try:
+            answer = await self._aside.answer(read_standings)
+            return msgspec.json.decode(answer.json, type=dict[str, Standing]), answer.cpu_seconds
+        except Exception as error:
+            if not isinstance(error, BanditError):
+                _log.exception("the experiments' health could not be worked out")
+            return {}, 0.0
