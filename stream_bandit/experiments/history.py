@@ -1,6 +1,6 @@
 """The record of who changed an experiment, when and how; and what follows from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ from stream_bandit.experiments.edits import ORDER, Edit, undone
 FORMAT = 1
 
 Action = Literal["created", "imported", "updated", "reverted", "archived", "restored", "reset"]
+# An arm and a field, as in an Edit.
+_Place = tuple[str | None, str | None]
 
 
 class Author(NamedTuple):
@@ -79,13 +81,32 @@ def overwritten(edits: Iterable[Edit], unseen: Sequence[Entry] | None) -> list[O
     edits = [edit for edit in edits if edit.field != ORDER]
     if unseen is None:
         return [Overwritten(edit, None) for edit in edits]
-    setters: dict[tuple[str | None, str | None], Entry] = {}
-    for entry in unseen:
-        for edit in entry.edits:
-            # Any edit touches its arm as a whole, and one that adds or removes an arm touches each field it has.
-            fields = [None, edit.field] if edit.field else [None, *(edit.new or edit.old or ())]
-            setters |= {(edit.arm, field): entry for field in fields}
+    setters = _setters(unseen)
+    # Removing an arm overwrites a change to any of its fields, except a pause, which it only makes final.
+    setters |= {(arm, None): entry for (arm, field), entry in setters.items() if field != "paused"}
     return [Overwritten(edit, found) for edit in edits if (found := setters.get((edit.arm, edit.field)))]
+
+
+def _setters(entries: Sequence[Entry]) -> dict[_Place, Entry]:
+    """The last change to each place, unless that put it back as it was."""
+    first: dict[_Place, str] = {}
+    setters: dict[_Place, Entry] = {}
+    for entry in entries:
+        for place, old, new in (part for edit in entry.edits for part in _parts_of(edit)):
+            setters[place] = entry
+            if first.setdefault(place, quoted(old)) == quoted(new):
+                del setters[place]
+    return setters
+
+
+def _parts_of(edit: Edit) -> Iterator[tuple[_Place, object, object]]:
+    """Each place that it changes, with the old and the new value."""
+    if edit.field:
+        yield (edit.arm, edit.field), edit.old, edit.new
+    else:
+        yield (edit.arm, None), edit.old is not None, edit.new is not None
+        old, new = edit.old or {}, edit.new or {}
+        yield from (((edit.arm, field), old.get(field), new.get(field)) for field in old | new)
 
 
 def reverted(stored: StoredExperiment, history: Sequence[Entry], to: str | None) -> tuple[Experiment, bool]:

@@ -134,6 +134,15 @@ def test_a_file_that_has_caught_up_owns_its_fields_again(ads):
     assert ads.apply("b").action == "updated"
 
 
+def test_a_file_may_drop_a_paused_arm_and_change_what_was_put_back(ads):
+    ads.apply("a", "b")
+    ads.change("b", paused=True)
+    for arm in ("a", "new"):
+        ads.change(arm, value=2)
+        ads.editor.revert(ads.name)
+    assert ads.apply({"name": "a", "value": 5}, "new").action == "updated"
+
+
 def test_a_file_resumes_an_arm_only_if_it_newly_says_so(ads):
     resumed = {"name": "a", "paused": False}
     dump = ads.apply("a", "b").after.definition.model_dump(exclude={"name"})
