@@ -162,6 +162,13 @@ _PADDING = {f"unused_{number}": f"some text that nothing reads, number {number}"
 HEADLINE = Shape()
 OTHER_SHAPES = {
     "forwarded decisions, with rivals, placements and bids": Shape(impression_fields=_decided),
+    "the same with units, in an experiment with conversions": Shape(
+        impression_fields=lambda: (
+            _decided() | {"unit_hash": f"{random.randrange(1, 10**6) * 0x9E3779B97F4A:016x}"[-16:]}
+        ),
+        definition={"conversions": {"window": "7d"}},
+    ),
+    "producers' own units": Shape(impression_fields=lambda: {"unit": f"user-{random.randrange(10**6)}"}),
     "50% clicks": Shape(click_rate=0.5),
     "200-character ids": Shape(id_prefix="x" * 168),
     "RFC 3339 times": Shape(extra_fields=lambda: {"timestamp": times.format_time(times.now())}),

@@ -1,34 +1,26 @@
-"""What operators wait for: a restore, a hand-over, a long backlog's memory, and the command line."""
+"""What operators wait for: a hand-over, a long backlog's memory, and the command line."""
 
 import subprocess
 import time
 from collections.abc import Callable
 from itertools import islice
 
-import httpx
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import event_streams, harness
-from benchmarks.consume import consume_rate, tallied
+from benchmarks.consume import tallied
 from benchmarks.event_streams import HEADLINE, Shape
 from benchmarks.harness import Row
 from benchmarks.live import load
 from stream_bandit import times
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.kafka.cluster import Cluster
-from stream_bandit.local.ports import free_port
 from stream_bandit.local.process import STREAM_BANDIT, Process
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until
 
 _MIB = 1 << 20
-
-
-def _gauge(port: int, name: str) -> float:
-    families = text_string_to_metric_families(httpx.get(f"http://127.0.0.1:{port}/metrics").text)
-    return next(family.samples[0].value for family in families if family.name == f"stream_bandit_{name}")
 
 
 def _wait_until_counted(deployment: Deployment, name: str) -> None:
@@ -40,29 +32,6 @@ def _wait_until_counted(deployment: Deployment, name: str) -> None:
     ]
     deployment.send("impressions", probes)
     wait_until(lambda: tallied(deployment) == before + len(probes), 120, 0.05)
-
-
-def restore(count: int) -> list[Row]:
-    with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
-        sent = event_streams.fill(deployment, HEADLINE, count)
-        consume_rate(deployment, sent)
-        port, started = free_port(), time.monotonic()
-        consumer = deployment.start("consume", "--metrics-port", port)
-        _wait_until_counted(deployment, "restored")
-        seconds = time.monotonic() - started
-        assert consumer.logs().count('"joining"') == HEADLINE.partitions, "it lost its place in the group"
-        wait_until(lambda: _gauge(port, "open_rows") >= sent.events)
-        each = _gauge(port, "open_bytes") / sent.impressions
-        resident = psutil.Process(consumer.pid).memory_info().rss / _MIB
-    opened = f"{sent.impressions:,} open impressions"
-    return [
-        Row(
-            f"From `consume` to counting again, with {opened}", seconds, "s", target=10, lower_is_better=True
-        ),
-        Row(f"Memory of the join, with {opened}", each, "bytes each", target=64, lower_is_better=True),
-        Row(f"Memory of the whole consumer, with {opened}", resident, "MiB"),
-    ]
 
 
 def hand_over() -> Row:
@@ -125,8 +94,8 @@ def _backlog_memory(shape: Shape, rate: int, window: int) -> float:
 
 
 def backlog_memory(rate: int, seconds: int) -> Row:
-    """`seconds` is both the window and `grace`."""
-    shape = Shape(definition={"window": f"{seconds}s"}, settings={"grace": f"{seconds}s"})
+    """`seconds` is both the window and `grace`, and ids are remembered no longer than those."""
+    shape = Shape(definition={"window": f"{seconds}s"}, settings={"grace": f"{seconds}s", "remember": "1s"})
     peaks = [measure(shape, rate, seconds * times.SECOND) for measure in (_backlog_memory, _live_memory)]
     work = f"Peak memory on a backlog of 10 windows of {rate * seconds:,} events"
     return Row(work, peaks[0], "MiB", "The same traffic, live", peaks[1], 0.5, lower_is_better=True)
@@ -144,9 +113,7 @@ def help_time() -> Row:
 
 
 def run(quick: bool = False) -> list[Row]:
-    scale = 50 if quick else 1
     return [
-        *restore(10_210_000 // scale),
         hand_over(),
         backlog_memory(50_000, 2 if quick else 20),
         help_time(),

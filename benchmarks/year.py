@@ -210,9 +210,10 @@ def run(quick: bool = False) -> list[Row]:
             [days.consumer_bytes[month].max() / 1e6 for month in months],
         ),
         (
-            "Redis without retired totals, at most",
+            # It rises until each checkpoint, and a month need not hold a whole rise.
+            "Redis without retired totals, at its lowest",
             "MB",
-            [days.live_redis_bytes[month].max() / 1e6 for month in months],
+            [days.live_redis_bytes[month].min() / 1e6 for month in months],
         ),
     ]
     return [
@@ -220,6 +221,7 @@ def run(quick: bool = False) -> list[Row]:
             Row(f"{work}: last month", last, unit, "second month", second, 0.9, lower_is_better=True)
             for work, unit, (second, last) in compared
         ),
+        Row("Redis without retired totals, at its highest", days.live_redis_bytes.max() / 1e6, "MB"),
         Row(f"Redis for the totals of {retired:,} retired ads", days.retired_redis_bytes[-1] / 1e6, "MB"),
         Row(f"A report of all {len(report.arms):,} ads, CPU time", seconds, "s"),
         Row("Daily totals by ad that are wrong", wrong, "totals", target=0, lower_is_better=True),

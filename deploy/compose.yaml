@@ -66,6 +66,8 @@ services:
   consume:
     <<: *service
     command: [consume, --metrics-host=0.0.0.0, --metrics-port=9100]
+    # Each has a volume of its own to spill to.
+    volumes: [/var/tmp]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9100/healthz')"]
 

@@ -2,16 +2,14 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import astuple
 
 from stream_bandit.analysis.shapes import Report
 from stream_bandit.analysis.totals import Total
+from stream_bandit.logfiles.formulas import as_text
 
-# A spreadsheet may split cells at a semicolon or line break too, so a formula can start after one.
-_FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _HEADER = "experiment,arm,state,impressions,clicks,reward,rate,mean,low,high,p_best,share,verdict,earned"
 _HEADER += ",conversions,conversion_value,discounted_clicks"
 
@@ -46,5 +44,5 @@ def _as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     writer = csv.writer(text)
     writer.writerow(header)
     for row in rows:
-        writer.writerow([_FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row])
+        writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue()

@@ -14,7 +14,7 @@ from stream_bandit.consumer.memo import Memo
 from stream_bandit.counts.terms import category_code
 from stream_bandit.events.features import Features
 from stream_bandit.events.values import convert_each
-from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.definition import StoredExperiment, context_text
 from stream_bandit.store.crowding import Quota
 
 _CODE_BITS = 32
@@ -23,7 +23,9 @@ _CODE_BITS = 32
 class ContextReader:
     """A category without a place counts as missing. A reader lasts as long as the admission's numbers do."""
 
-    def __init__(self, admission: Admission, stored: StoredExperiment) -> None:
+    def __init__(self, admission: Admission, stored: StoredExperiment, names: dict[int, str]) -> None:
+        """`names` gains the category that each code stands for."""
+        self._names = names
         self.features = features = Features(stored.definition.features)
         self._admission = admission
         numeric, categorical = features.shape
@@ -65,6 +67,7 @@ class ContextReader:
         found = EXEMPT << _CODE_BITS
         if category is not None:
             code = category_code(category)
+            self._names[code] = context_text(category)
             found = self._admission.number(self._quotas[index], code) << _CODE_BITS | code
         # To a dict, true is 1 and false is 0. As categories they are not.
         if category not in (0, 1):

@@ -109,7 +109,7 @@ class Joiner:
             if time.monotonic() - owned.loaded_at > _RESTORE_SECONDS:
                 owned.join.count_ahead()
         self._read(self._old, lambda join: join.restore_offset, wait_seconds)
-        is_behind = self._read(self._new, lambda join: join.next_offset, wait_seconds)
+        is_behind = self._read(self._new, lambda join: join.next_offset, wait_seconds * (not is_restoring))
 
         # 3. Count them. One join at a time forgets old rows, which keeps each pause short.
         self._steps += 1

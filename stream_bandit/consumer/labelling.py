@@ -65,6 +65,7 @@ class Labeller:
         self._conversion_lifetime = settings.remember
         self._resets: dict[str, int] = {}
         self._experiments = experiments
+        self.logging_eligible: set[str] = set()
         self._listed_outcomes: set[str] = set()
         self._arrival = self._renewed_at = 0
         self._impressions = RowMemo(self._find_impression, 8)
@@ -94,6 +95,7 @@ class Labeller:
             self._resets = {
                 name: one.reset_at for name, one in self._experiments.current.items() if one.reset_at
             }
+            self.logging_eligible = {one.name for one in definitions if one.log_eligible}
             self._listed_outcomes = {outcome for one in definitions for outcome in one.outcomes}
             self.uses = UsedFields(self._experiments.current)
             self._clear_memos()
@@ -158,6 +160,7 @@ class Labeller:
 
     def _clear(self) -> None:
         self.encoded: list[bytes] = []
+        self.categories: dict[int, str] = {}
         self._numbers: dict[bytes, int] = {}
         self._listed_values = np.zeros(0)
         self._experiment_keys = np.zeros(0, np.int64)
@@ -315,7 +318,7 @@ class Labeller:
 
     def _reader_of(self, stored: StoredExperiment) -> ContextReader:
         if stored.generation not in self._readers:
-            self._readers[stored.generation] = ContextReader(self.admission, stored)
+            self._readers[stored.generation] = ContextReader(self.admission, stored, self.categories)
         return self._readers[stored.generation]
 
 

@@ -12,6 +12,7 @@ from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.consumer.losses import StartAgain
 from stream_bandit.consumer.route import Router
+from stream_bandit.consumer.unit_key import share_unit_key
 from stream_bandit.consumer.watch import Watch
 from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.cluster import Cluster
@@ -57,7 +58,10 @@ def tune_garbage_collector() -> None:
 
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
     installation = upgrade_layout(store)
+    installation.check_remember(settings.remember)
     cluster = Cluster(settings, installation.embedded)
+    for warning in share_unit_key(settings, store):
+        _log.warning("%s", warning)
     # The embedded broker's stamps are all the same.
     clock, failures = BrokerClock(store, trusts_stamps=not installation.embedded), FailureLog()
     with ExitStack() as stack:

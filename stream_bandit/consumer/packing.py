@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh32_intdigest
@@ -20,12 +21,14 @@ from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.forwarding import spread_of
-from stream_bandit.join.rows import WORDS, Rows, as_words, no_words
+from stream_bandit.join.rows import WORDS, Keys, Rows, as_words, no_words
 from stream_bandit.store.failures import describe
 
 _HASH = np.dtype([("key", "<u8"), ("check", "<u4"), ("spread", "<u4")])
 # A smaller propensity is taken as missing: its inverse would swamp every sum.
 _LEAST_PROPENSITY = 1e-9
+# Ten thousand arms with names of usual length, and well within a shuffle message.
+_LONGEST_LIST_BYTES = 400_000
 
 
 class Packed(NamedTuple):
@@ -38,6 +41,8 @@ class Packed(NamedTuple):
     contexts: Contexts
     # How many rows each message makes.
     sizes: Ints
+    # As in a batch.
+    eligible: dict[int, bytes]
     # By experiment, what made all of its impressions dead letters.
     failures: Mapping[str, Exception] = {}
 
@@ -100,7 +105,7 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
         number[at] = numbers
         return at
 
-    contexts, words = NO_CONTEXTS, no_words(size)
+    contexts, words, eligible = NO_CONTEXTS, no_words(size), {}
     if len(impressions_at):
         requests = read_requests(impressions.eligible_digest, impressions.value, impressions.prediction)
         at = fill(impressions, impressions_at, _propensities(impressions, requests))
@@ -124,6 +129,8 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
             impressions, impressions_at, shown_at, labeller.context_readers(labels)
         )
         reasons |= failures
+        if labeller.logging_eligible:
+            eligible = _eligible_lists(impressions, hashes["key"][at], labeller.logging_eligible)
     if len(clicks_at):
         at = fill(clicks, clicks_at, numbers_of(clicks.value))
         label[at] = labeller.of_clicks(clicks.outcome)
@@ -149,7 +156,7 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
         envelopes.offsets,
         words,
     )
-    return Packed(rows, hashes["spread"], reasons, contexts, sizes)
+    return Packed(rows, hashes["spread"], reasons, contexts, sizes, eligible)
 
 
 def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Batch]]:
@@ -174,6 +181,16 @@ def _read_contexts(
         parts.append(Contexts(read_at, values))
         reasons |= failures
     return Contexts.merged(parts), reasons
+
+
+def _eligible_lists(impressions: Impressions, keys: Keys, experiments: set[str]) -> dict[int, bytes]:
+    listed = zip(keys.tolist(), impressions.experiment, impressions.eligible_arms, strict=True)
+    packed = {
+        key: msgspec.msgpack.encode(list(map(str, arms)))
+        for key, name, arms in listed
+        if arms and str(name) in experiments
+    }
+    return {key: arms for key, arms in packed.items() if len(arms) <= _LONGEST_LIST_BYTES}
 
 
 def hash_ids(ids: list[Any]) -> NDArray[np.void]:

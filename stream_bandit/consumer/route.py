@@ -70,6 +70,7 @@ class Router:
         self._ends_when_defined: dict[Partition, int] = {}
         self._rows: list[Rows] = []
         self._contexts: list[Contexts] = []
+        self._eligible: dict[int, bytes] = {}
         self._spreads: list[np.ndarray] = []
         self._runs: list[tuple[Partition, int]] = []
         self._letters: list[DeadLetter] = []
@@ -152,6 +153,7 @@ class Router:
             self._contexts.append(packed.contexts._replace(place=packed.contexts.place + before))
         self._rows.append(packed.rows)
         self._spreads.append(packed.spread)
+        self._eligible |= packed.eligible
         row_counts = np.add.reduceat(
             packed.sizes, np.cumsum([0, *(len(own.offsets) for _, own in runs[:-1])])
         )
@@ -194,11 +196,11 @@ class Router:
         news: dict[Partition, Source] = {
             at: one for at, one in self.assignment.sources.items() if one.has_news
         }
-        streams = self._installation.streams
+        streams, topics = self._installation.streams, self._installation.source_topics(self._settings)
         header = batch.Header(
             self._installation.id,
             self._installation.shuffle_partitions,
-            {streams[topic].name: self._topics[topic].partitions for topic in self._settings.source_topics},
+            {streams[topic].name: self._topics[topic].partitions for topic in topics},
             self._settings.grace,
             self._labeller.longest_window,
             [source.take_span() for source in news.values()],
@@ -208,10 +210,18 @@ class Router:
             [size for _, size in self._runs]
         )
         rows, spread = concatenate(self._rows), np.concatenate([np.empty(0, np.uint32), *self._spreads])
+        contexts, labeller = Contexts.merged(self._contexts), self._labeller
         whole = batch.Batch(
-            header, self._labeller.encoded, rows, span, batch.NO_ROLES, Contexts.merged(self._contexts)
+            header,
+            labeller.encoded,
+            rows,
+            span,
+            batch.NO_ROLES,
+            contexts,
+            labeller.categories,
+            self._eligible,
         )
-        self._rows, self._contexts, self._spreads, self._runs = [], [], [], []
+        self._rows, self._contexts, self._spreads, self._runs, self._eligible = [], [], [], [], {}
         metrics.MESSAGES_ROUTED.inc(rows.size)
         batches = list(shuffle(whole, spread))
         self._labeller.renew()

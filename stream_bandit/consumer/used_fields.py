@@ -34,7 +34,12 @@ def _spared_impression_fields(experiment: Experiment) -> set[str]:
         "unit": experiment.conversions,
         "unit_hash": experiment.conversions,
     }
-    return {"placement", "prediction", *(field for field, used in is_used.items() if not used)}
+    return {
+        "placement",
+        "prediction",
+        "eligible_arms",
+        *(field for field, used in is_used.items() if not used),
+    }
 
 
 def _spared_click_fields(experiments: list[Experiment]) -> set[str]:

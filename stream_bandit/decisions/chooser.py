@@ -74,6 +74,7 @@ class Chooser:
         self._lineup: Lineup | None = None
         self._tables: dict[str, _InUse] = {}
         self._drawing = threading.Lock()
+        self._logs_eligible = self.experiment.log_eligible
         self.follow(posterior)
 
     def follow(self, posterior: Posterior) -> None:
@@ -163,6 +164,10 @@ class Chooser:
                     rate if rate < table.most_rate else table.most_rate,
                 )
             )
+        if self._logs_eligible:
+            usable = self.experiment.usable_arms(map(str, names), int(now))
+            for decision in decisions:
+                decision.eligible_arms = usable
         return decisions
 
     def forget_idle(self, now: int) -> None:

@@ -48,6 +48,9 @@ class Decision(Struct, gc=False, omit_defaults=True):
     prediction: Annotated[float | None, Meta(description="The request's prediction for this arm.")] = None
     rate: Annotated[float | None, Meta(description="This arm's estimated click rate, here.")] = None
     unit_hash: Annotated[str | None, Meta(description="A keyed hash of the request's `unit`.")] = None
+    eligible_arms: Annotated[
+        list[str] | None, Meta(description="With `log_eligible`, the arms that could have been chosen.")
+    ] = None
 
 
 class Decisions(Struct, gc=False):

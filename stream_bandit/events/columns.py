@@ -30,6 +30,7 @@ class Impressions(NamedTuple):
     repeat: list[Any]
     unit: list[Any]
     unit_hash: list[Any]
+    eligible_arms: list[Any]
 
     @classmethod
     def of(cls, events: Sequence[Impression]) -> Self:
@@ -50,6 +51,7 @@ class Impressions(NamedTuple):
             [one.repeat for one in events],
             [one.unit for one in events],
             [one.unit_hash for one in events],
+            [one.eligible_arms for one in events],
         )
 
 

@@ -39,6 +39,7 @@ class Impression(Struct, gc=False, omit_defaults=True):
     unit: Unit | None = None
     # A pattern would slow consumers.
     unit_hash: UnitHash | None = None
+    eligible_arms: Annotated[list[Name], Meta(max_length=limits.ARMS)] | None = None
 
 
 class Click(Struct, gc=False, omit_defaults=True):

@@ -84,6 +84,7 @@ class Experiment(Definition):
     holdout: Holdout | None = None
     sticky: Duration | None = None
     frozen: bool = False
+    log_eligible: bool = Field(False, description="Keep each request's eligible arms for the joined log.")
     excluded: tuple[Period, ...] = ()
 
     @model_validator(mode="before")

@@ -1,7 +1,7 @@
 """A message on the shuffle topic. It carries all that join needs, so that join looks nothing up."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import run_starts
+from stream_bandit.arrays import isin_sorted, run_starts
 from stream_bandit.errors import BanditError
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import DTYPES, WORDS, Rows, no_words
@@ -89,6 +89,10 @@ class Batch:
     roles: NDArray[np.uint8]
     # Each `place` is a row's index.
     contexts: Contexts = NO_CONTEXTS
+    # Only the joined log reads these: the categories that the contexts' codes stand for, and by an impression's key
+    # its eligible arms, in msgpack.
+    categories: dict[int, str] = field(default_factory=dict)
+    eligible: dict[int, bytes] = field(default_factory=dict)
 
     def take(self, indexes: NDArray[np.intp] | slice) -> Batch:
         """Keeps only the labels that these rows use."""
@@ -100,7 +104,14 @@ class Batch:
         contexts = self.contexts
         if contexts.size:
             contexts = contexts.renumbered(np.arange(self.rows.size)[indexes], np.arange(rows.size))
-        return Batch(self.header, labels, rows, self.span[indexes], roles, contexts)
+        categories, eligible = self.categories, self.eligible
+        if categories:
+            codes = np.fromiter(categories, np.float64, len(categories))
+            used_codes = codes[isin_sorted(codes, np.sort(contexts.values, None))].astype(np.int64).tolist()
+            categories = {code: categories[code] for code in used_codes}
+        if eligible:
+            eligible = {key: eligible[key] for key in rows.key.tolist() if key in eligible}
+        return Batch(self.header, labels, rows, self.span[indexes], roles, contexts, categories, eligible)
 
 
 NO_ROLES = np.empty(0, np.uint8)
@@ -113,6 +124,8 @@ class _Encoded(msgspec.Struct, array_like=True):
     context_width: int
     # Format 1 ends before this.
     words: memoryview = memoryview(b"")
+    categories: dict[int, str] = {}
+    eligible: dict[int, bytes] = {}
 
 
 _encoder = msgspec.msgpack.Encoder()
@@ -140,7 +153,9 @@ def encode(batch: Batch) -> Iterator[bytes]:
 def _message(batch: Batch, arrays: Iterable[np.ndarray]) -> bytes:
     *columns, words = (array.data for array in arrays)
     return _PREFIX + _encoder.encode(
-        _Encoded(batch.header, batch.labels, columns, batch.contexts.width, words)
+        _Encoded(
+            batch.header, batch.labels, columns, batch.contexts.width, words, batch.categories, batch.eligible
+        )
     )
 
 
@@ -154,7 +169,16 @@ def decode(message: bytes | None) -> Batch | None:
     *columns, span, roles, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES, strict=True)
     contexts = Contexts(place, values.reshape(len(place), encoded.context_width))
     words = np.frombuffer(encoded.words, "<u8").reshape(-1, WORDS) if encoded.words else no_words(len(span))
-    return Batch(encoded.header, encoded.labels, Rows._make([*columns, words]), span, roles, contexts)
+    return Batch(
+        encoded.header,
+        encoded.labels,
+        Rows._make([*columns, words]),
+        span,
+        roles,
+        contexts,
+        encoded.categories,
+        encoded.eligible,
+    )
 
 
 def _halve(batch: Batch) -> tuple[Batch, Batch] | None:

@@ -25,6 +25,7 @@ _MOST_SKEW = 5 * MINUTE
 
 class Shown(NamedTuple):
     label: np.ndarray
+    key: Keys
     time: Ints
     propensity: Floats
     sign: Floats
@@ -53,15 +54,18 @@ class Change(NamedTuple):
     contextual: Contextual | None
 
 
+def counted_time(stamp: Ints, arrival: Ints) -> Ints:
+    return np.where(stamp > arrival + _MOST_SKEW, arrival, np.maximum(stamp, 0))
+
+
 def change_of(contribution: Contribution, sign: float, labels: Labels, contexts: HeldContexts) -> Change:
     """With a sign of -1, it takes back what these rows contributed before new rows joined them."""
     rows, impressions, credits, conversions, own_sign = contribution
 
     def shown(indexes: Ints) -> Shown:
-        time, arrival = rows.time[indexes], rows.arrival[indexes]
-        time = np.where(time > arrival + _MOST_SKEW, arrival, np.maximum(time, 0))
+        time = counted_time(rows.time[indexes], rows.arrival[indexes])
         signs, words = np.full(len(indexes), sign * own_sign), rows.words.take(indexes, 0)
-        return Shown(rows.label[indexes], time, rows.number[indexes], signs, words)
+        return Shown(rows.label[indexes], rows.key[indexes], time, rows.number[indexes], signs, words)
 
     others = []
     if credits is not None:
@@ -87,11 +91,9 @@ def change_of(contribution: Contribution, sign: float, labels: Labels, contexts:
         rewards = np.zeros(rows.size)
         if credits is not None:
             rewards[credits.impression] = credits.reward
-        label, time, _, signs, _ = shown(these)
+        label, key, time, _, signs, _ = shown(these)
         values = contexts.find(rows.serial[these])
-        contextual = Contextual(
-            label, rows.key[these], time, rows.arrival[these], rewards[these], signs, values
-        )
+        contextual = Contextual(label, key, time, rows.arrival[these], rewards[these], signs, values)
     clicked = None if credits is None else shown(credits.impression)
     return Change(shown(impressions), clicked, credits, others, contextual)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_bandit.arrays import Bools, Ints, expand_ranges, run_starts
 from stream_bandit.join import key_filter
-from stream_bandit.join.labels import STEPS, Labels
+from stream_bandit.join.labels import Labels, step_of
 from stream_bandit.join.rows import Keys, Rows, concatenate
 from stream_bandit.join.spill import Spill, tail_to_merge
 
@@ -134,7 +134,7 @@ class HeldRows:
             used[run.rows.label[run.is_present()]] = True
 
     def _sweep_time(self, closes: Ints, label: np.ndarray) -> int:
-        return int((closes + self._labels.held_for[label] // STEPS).min(initial=np.iinfo(np.int64).max))
+        return int((closes + step_of(self._labels.held_for[label])).min(initial=np.iinfo(np.int64).max))
 
     def _removed(self, parts: list[Rows]) -> Rows:
         rows = concatenate(parts)

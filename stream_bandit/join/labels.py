@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Bools
+from stream_bandit.arrays import Bools, Ints
 from stream_bandit.counts.details import arm_key
 from stream_bandit.counts.pairs import segment_key
 from stream_bandit.counts.table import Cell
@@ -16,10 +16,12 @@ from stream_bandit.counts.terms import FeatureShape
 from stream_bandit.events import digest
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.rewards import REWARDS
+from stream_bandit.times import HOUR
 
 REWARD_NAMES = list(REWARDS)
-# Waits end and rows are swept in steps, this many to a wait or a lifetime, so that neither is looked at all the time.
-STEPS = 32
+_STEPS = 32
+# Two steps must fit in the shuffle topic's margin.
+_LONGEST_STEP = 4 * HOUR
 
 
 class Kind(IntEnum):
@@ -62,6 +64,11 @@ class Label(msgspec.Struct, array_like=True, omit_defaults=True):
     @staticmethod
     def decode(blob: bytes) -> Label:
         return _decoder.decode(blob)
+
+
+def step_of(durations: Ints) -> Ints:
+    """Waits end and rows are swept in such steps, so that neither is looked at all the time."""
+    return np.minimum(durations // _STEPS, _LONGEST_STEP)
 
 
 def discounted(label: Label) -> Label:
@@ -173,6 +180,6 @@ class Labels:
         ]
         self.cell, self.position, self.arm_key, self.segment_key = self._fields[6:10]
         # A wait may end a step late, and its row must still be there.
-        self.held_for = self.lifetime + self.lifetime // STEPS
+        self.held_for = self.lifetime + step_of(self.lifetime)
         marked = self._fields[10:].astype(np.bool_)
         self.is_valued, self.is_discounted, self.is_contextual, self.is_paid_by_conversions = marked

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_bandit import limits
 from stream_bandit.arrays import Bools, Floats, Ints, ranks, run_starts
-from stream_bandit.join.labels import REWARD_NAMES, STEPS, Kind, Labels
+from stream_bandit.join.labels import REWARD_NAMES, Kind, Labels, step_of
 from stream_bandit.join.rows import Rows
 from stream_bandit.rewards import REWARDS
 
@@ -116,7 +116,7 @@ def resolve(rows: Rows, labels: Labels) -> Resolution:
 
 def wait_ends(rows: Rows, openers: Ints, labels: Labels) -> Ints:
     wait = labels.wait[rows.label[openers]]
-    step = np.maximum(wait // STEPS, 1)
+    step = np.maximum(step_of(wait), 1)
     ends: Ints = -((-rows.arrival[openers] - wait) // step) * step
     return ends
 

@@ -33,8 +33,8 @@ _ANY_ARM = -1
 
 
 def unit_lifetime(lifetime: int, window: int, conversion_window: int) -> int:
-    """Long enough to meet a day's other clicks, and a conversion that comes as late as it may."""
-    return max(lifetime, DAY) + (window + conversion_window) * bool(conversion_window)
+    """Long enough to meet a day's other clicks, and a conversion that comes a day after its window has closed."""
+    return max(lifetime, DAY + (window + conversion_window) * bool(conversion_window))
 
 
 def credited_rows(rows: Rows, resolution: Resolution, labels: Labels) -> tuple[Ints, Ints]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from stream_bandit.errors import InvalidInput
 
 CONTEXT = "context."
+ELIGIBLE = "eligible_arms"
 # The names under which a field is found when no flag gives its column. Those with `_label_` are Vowpal Wabbit's.
 _USUAL_NAMES = {
     "arm": (
@@ -20,7 +21,7 @@ _USUAL_NAMES = {
     "impressions": ("impressions", "impr.", "impr", "imps"),
     "position": (),
     "click_time": (),
-    "eligible": (),
+    "eligible": (ELIGIBLE,),
     "unit": (),
 }
 # In a log of single impressions these are more often features, such as the day of the week.
@@ -35,6 +36,7 @@ def find(field: str, given: Given, names: list[str], periods: bool = False) -> s
     if (wanted := given.get(field)) is not None:
         return match(wanted, names) if wanted else None
     taken = {match(other, names) for other in given.values() if other}
+    taken |= {name for name in names if name.startswith(CONTEXT)}
     usual = (*_USUAL_NAMES[field], *(_PERIOD_NAMES if periods and field == "time" else ()))
     return next((found for each in usual if (found := match(each, names)) and found not in taken), None)
 

@@ -12,9 +12,8 @@ from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.join import batch
 from stream_bandit.join.batch import Mark
 from stream_bandit.join.partition import JoinState
-from stream_bandit.join.position import Cursor
+from stream_bandit.join.position import Cursor, Position
 from stream_bandit.join.roster import Roster
-from stream_bandit.join.rules import Tally
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
 from stream_bandit.kafka.reader import scan
 from stream_bandit.operations.copies import Copy
@@ -162,7 +161,7 @@ class _Plan:
     def _place_in_same_log(self, at: Partition, state: JoinState, roster: Roster) -> None:
         position, beginning = state.position, self.cluster.beginnings([at])[at]
         cut = self._cut_in(at, position.offset, position.mark)
-        if cut or (roster.start() or position).offset < beginning:
+        if cut or _restore_start(state, roster).offset < beginning:
             self._forget_rows(
                 at, state, max(min(cut.offset, position.offset) if cut else position.offset, beginning)
             )
@@ -170,13 +169,14 @@ class _Plan:
     def _place_in_copy(self, at: Partition, state: JoinState, roster: Roster) -> None:
         """The rows stay if the copy has all that a restore reads, with nothing left out or repeated."""
         copy, position = Copy(self._settings, self.cluster, at), state.position
-        first = roster.start() or position
+        first = _restore_start(state, roster)
         if last := copy.find(position.mark, position.offset):
             distance = last.offset() + 1 - position.offset
             start = first.offset + distance
             before = copy.find(first.mark, start) if start > copy.beginning else None
             if start == (before.offset() + 1 if before else copy.beginning):
-                position.shift(distance)
+                for one in filter(None, (position, state.split)):
+                    one.shift(distance)
                 position.mark = mark_of(last)
                 self.moved_joins[at.number], self.roster_pages[at.number] = state, roster.shifted(distance)
                 return
@@ -187,8 +187,7 @@ class _Plan:
         position = state.position
         position.offset, position.mark = offset, None
         position.retry_offset = min(position.retry_offset, offset - 1)
-        state.tallies[Tally.unmatched_clicks] += state.tallies[Tally.waiting_clicks]
-        state.tallies[Tally.waiting_clicks] = 0
+        state.forget_rows()
         self.moved_joins[at.number] = state
 
     def _drain(self, states: dict[Partition, JoinState]) -> None:
@@ -204,3 +203,7 @@ class _Plan:
         cuts = [cut for cut in self.stored.cuts if (cut.topic, cut.partition) == at]
         found = find_cut(self._settings, self.cluster, at, read_to, mark)
         return min([*cuts, found] if found else cuts, key=lambda cut: cut.offset, default=None)
+
+
+def _restore_start(state: JoinState, roster: Roster) -> Position:
+    return min(filter(None, (roster.start(), state.split, state.position)), key=lambda one: one.offset)

@@ -136,7 +136,7 @@ def _read_again(
                 continue
             envelopes = Envelopes(*np.array([(one.offset, one.record_time, one.arrival) for one in same]).T)
             decoded = decoders[topic].decode([one.original for one in same], same, labeller.uses)
-            rows, spread, reasons, contexts, sizes, _ = pack(decoded, envelopes, labeller)
+            rows, spread, reasons, contexts, sizes, *_ = pack(decoded, envelopes, labeller)
             letter = np.arange(len(same)).repeat(sizes)
             serial = (
                 np.array([origins.number(one.stream, one.partition) for one in same])[letter] | rows.serial

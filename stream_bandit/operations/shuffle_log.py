@@ -116,6 +116,9 @@ class ShuffleLog:
         """Every row that arrived after this time is still in the topic."""
         return whole_since(self._settings, self.beginnings, self.ends)
 
+    def offsets_at(self, time: int) -> dict[Partition, int]:
+        return self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), time)
+
     def last_headers(self) -> list[tuple[Partition, batch.Header]]:
         """Enough to tell how far every consumer had routed."""
         tail = {at: max(self.beginnings[at], end - _EVERY_CONSUMER) for at, end in self.ends.items()}
@@ -133,13 +136,10 @@ class ShuffleLog:
     def rows_of(self, keys: Keys, wanted: Ints, since: int, labels: Labels, origins: Origins) -> Located:
         """The rows that joins took in, that have one of these keys or origins."""
         keys, wanted = np.sort(keys), np.sort(wanted)
-        starts = (
-            self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), since)
-        )
         routed: list[Located] = []
         recovered: list[Located] = []
         positions = {at: Position() for at in self.ends}
-        for at, offset, read in self._batches(starts, self.ends):
+        for at, offset, read in self._batches(self.offsets_at(since), self.ends):
             rows, retry = read.rows._replace(serial=origins.of_rows(read)), read.header.retry
             roles = read.roles if retry else np.full(rows.size, batch.Role.COUNTED, np.uint8)
             matching = isin_sorted(rows.key, keys) | isin_sorted(rows.serial, wanted)

@@ -14,7 +14,7 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.experiments import read_experiments
-from stream_bandit.store.installation import check_server, read_installation
+from stream_bandit.store.installation import check_server, conversions_not_set_up, read_installation
 from stream_bandit.store.joins import read_states
 from stream_bandit.store.notes import read_expected
 from stream_bandit.store.presence import Presence, read_consumers, server_time
@@ -56,18 +56,15 @@ class StatusReader:
         settings = self._settings
         installation = read_installation(self._store)
         cluster = self._cluster = self._cluster or Cluster(settings, installation.embedded)
-        topics = cluster.topics(
-            [*settings.source_topics, settings.topic.shuffle, settings.topic.dead_letters]
-        )
+        names = installation.source_topics(settings)
+        topics = cluster.topics([*names, settings.topic.shuffle, settings.topic.dead_letters])
         problems = [
             *_refusal(lambda: check_server(self._store)),
-            *_refusal(
-                lambda: check_topics(installation, settings.source_topics, settings.topic.shuffle, topics)
-            ),
+            *_refusal(lambda: check_topics(installation, names, settings.topic.shuffle, topics)),
         ]
 
         # The ends are read before the counts, so that nothing can slip between the two.
-        partitions = partitions_of({name: topics[name] for name in settings.source_topics if name in topics})
+        partitions = partitions_of({name: topics[name] for name in names if name in topics})
         ends, beginnings = cluster.ends(partitions), cluster.beginnings(partitions)
         by_partition, expected = read_states(self._store), read_expected(self._store)
         states = by_partition.values()
@@ -106,11 +103,18 @@ class StatusReader:
             *self._dead_letters(cluster, topics, samples),
             *self._silent_clicks(cluster, ends, now),
             *self._crowding(now),
+            *self._missing_conversions(names),
         ]
         return status
 
     def close(self) -> None:
         self._store.close()
+
+    def _missing_conversions(self, sources: list[str]) -> Iterator[str]:
+        if self._settings.topic.conversions not in sources and any(
+            one.definition.conversions and not one.archived for one in read_experiments(self._store).values()
+        ):
+            yield conversions_not_set_up(self._settings)
 
     def _crowding(self, now: int) -> Iterator[str]:
         crowded = read_crowded(self._store, now)
@@ -143,7 +147,8 @@ class StatusReader:
         }
         click_topics = {at.topic for at in ends if self._settings.holds_clicks(at.topic)}
         clicks = sum(max(count, 0) for at, count in recent.items() if at.topic in click_topics)
-        impressions = sum(count for at, count in recent.items() if at.topic not in click_topics)
+        others = {*click_topics, self._settings.topic.conversions}
+        impressions = sum(count for at, count in recent.items() if at.topic not in others)
         if not clicks and impressions >= 10 * _ENOUGH:
             yield (
                 f"no clicks in {', '.join(sorted(click_topics))} for {_SILENT // MINUTE} minutes, "

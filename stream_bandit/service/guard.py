@@ -14,7 +14,7 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.settings import ENV_PREFIX, NamedKey, Settings
 
 DOCS_ASSETS = "/docs/assets"
-DECIDING_PATHS = frozenset({"/v1/decide", "/v1/impressions", "/v1/clicks"})
+DECIDING_PATHS = frozenset({"/v1/decide", "/v1/impressions", "/v1/clicks", "/v1/conversions"})
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json", "/favicon.ico"})
 _OPEN_PREFIXES = ("/assets/", f"{DOCS_ASSETS}/")
 _ANYONE = Caller("anonymous", has_key=False, may_change=True)

@@ -52,6 +52,14 @@ class Installation(msgspec.Struct):
             name for name in settings.all_source_topics if name in (*settings.source_topics, *self.streams)
         ]
 
+    def check_remember(self, remember: int) -> None:
+        """A row is forgotten a little late, and a restore must still find it."""
+        if self.shuffle_retention is not None and remember + RETENTION_MARGIN > self.shuffle_retention:
+            raise InvalidInput(
+                f"remember: the shuffle topic keeps {format_duration(self.shuffle_retention)}, too little for this; "
+                f"run `stream-bandit init --longest-window {format_duration(remember)}` first"
+            )
+
     def check_window(self, window: int, grace: int) -> None:
         if self.shuffle_retention is not None and window + grace + RETENTION_MARGIN > self.shuffle_retention:
             raise InvalidInput(

@@ -70,9 +70,9 @@ def test_every_form_of_the_report_marks_rows_that_are_not_exact(deployment):
     append_delta(deployment.store, {generation: added(parts, evening + 9 * DAY)})
     command = "report", "e", "--by", "day", "--time-zone", "America/Chicago"
     assert in_process(deployment, *command, "--csv").splitlines() == [
-        "experiment,day,arm,impressions,clicks,reward,earned,exact",
-        "e,2025-06-01,a,1,1,1.0,0.0,True",
-        "e,2025-06-01,b,50,0,0.0,0.0,False",
+        "experiment,day,arm,impressions,clicks,reward,earned,conversions,conversion_value,exact",
+        "e,2025-06-01,a,1,1,1.0,0.0,0,0.0,True",
+        "e,2025-06-01,b,50,0,0.0,0.0,0,0.0,False",
     ]
     printed = json.loads(in_process(deployment, *command, "--json"))
     assert (printed["time_zone"], printed["totals"][1]["exact"]) == ("America/Chicago", False)

@@ -55,9 +55,9 @@ def test_report_in_every_form(deployment):
     assert [(row["arm"], row["clicks"]) for row in rows] == [("blue", "2"), ("green", "0"), ("x", "0")]
     daily = ("report", "--all", "--by", "day", "--since")
     assert in_process(deployment, *daily, "2025-03-01", "--csv").splitlines() == [
-        "experiment,day,arm,impressions,clicks,reward,earned",
-        "home/banner,2025-03-01,blue,3,1,1.0,0.0",
-        "home/banner,2025-03-02,blue,5,1,1.0,0.0",
+        "experiment,day,arm,impressions,clicks,reward,earned,conversions,conversion_value",
+        "home/banner,2025-03-01,blue,3,1,1.0,0.0,0,0.0",
+        "home/banner,2025-03-02,blue,5,1,1.0,0.0,0,0.0",
     ]
     (total,) = json.loads(in_process(deployment, *daily, "2025-03-02", "--json"))["totals"]
     assert (total["day"], total["impressions"]) == ("2025-03-02", 5)

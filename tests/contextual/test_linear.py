@@ -8,6 +8,7 @@ import pytest
 
 from stream_bandit.counts.terms import MISSING, VALUE, Design, FeatureShape, category_code, term_of
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.join.spill import Spill
 from stream_bandit.models.contextual.effects import fit_linear, sharing_of
 from stream_bandit.models.contextual.history import History
 from stream_bandit.models.contextual.linear import LinearPosterior
@@ -187,10 +188,12 @@ def test_a_lower_position_does_not_count_against_the_arm_in_it():
 def test_contexts_are_freed_with_their_rows():
     definition = experiment()
     join = join_for(definition)
+    join.spill = Spill(budget=0)
+    join.restart()
     events = events_of(definition, "ab" * 1500, [{"age": 1}] * 3000, [1] * 3000)
     join.route(events + events, progress=T)
     join.drain()
-    assert join.join.contexts.nbytes == 3000 * 3 * 8
+    assert join.spill.disk_bytes > join.join.size * 52 + 3000 * 3 * 8
     join.route([], 2 * len(events), LATER)
     join.drain()
-    assert join.join.contexts.nbytes == 0
+    assert join.spill.disk_bytes == 0

@@ -71,7 +71,7 @@ def test_partitions_are_added_to_every_topic(system, seed):
         grown = [NewPartitions(name, 7) for name in (topic.impressions, topic.clicks, topic.shuffle)]
         for added in admin.create_partitions(grown).values():
             added.result()
-        wait_until(lambda: sum(source["progress"] > 0 for source in system.status()["sources"]) == 14)
+        wait_until(lambda: sum(source["progress"] > 0 for source in system.status()["sources"]) == 18)
         load.wait_for_counting()
     traffic.assert_exact(system, load.events)
 

@@ -47,6 +47,7 @@ def test_the_documented_mapping_reads_an_existing_topic(deployment):
 
 
 def test_a_backlog_of_hours_with_stray_times_gives_the_same_counts_as_live(deployment):
+    deployment.configure(remember="1h")
     settings, began = deployment.settings, times.now() - 7 * times.HOUR
     create_topics(settings, Cluster(settings), [TopicPlan(name, 2, {}) for name in settings.source_topics])
     traffic.prepare(deployment, partitions=3)

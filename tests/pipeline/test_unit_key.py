@@ -45,7 +45,7 @@ def as_an_earlier_release_left_it(deployment):
 def test_an_earlier_namespace_works_as_it_is_and_takes_conversions_after_init(deployment):
     as_an_earlier_release_left_it(deployment)
     settings = deployment.settings
-    deployment.apply([{"name": "ads", "arms": ["a"]}])
+    deployment.apply([{"name": "ads", "arms": ["a"], "conversions": {"window": "1h"}}])
     with Publisher(settings.kafka_bootstrap, deployment.namespace, max_block_ms=1000) as publisher:
         with pytest.raises(BanditError, match=r"no key .* run `stream-bandit init`"):
             publisher.impression(SHOWN, unit="ann")
@@ -56,6 +56,8 @@ def test_an_earlier_namespace_works_as_it_is_and_takes_conversions_after_init(de
             publisher.flush()
             assert deployment.drain()["events"]["impressions"] == 1
             wait_until(lambda: deployment.status()["progress"])
+            assert read_published_key(settings) == find_unit_key(deployment.store)
+            assert any("run `stream-bandit init`" in one for one in deployment.status()["problems"])
             refused = http.post("/v1/conversions", json={"unit": "ann"})
             assert refusal(refused) == (409, "conversions")
             assert "run `stream-bandit init`" in refused.text
@@ -68,7 +70,9 @@ def test_an_earlier_namespace_works_as_it_is_and_takes_conversions_after_init(de
         publisher.conversion("ann")
     assert records(deployment, "conversions") == [{"unit_hash": decision["unit_hash"]}] * 2
     # Each message ends in one tally.
-    wait_until(lambda: sum(deployment.status()["events"].values()) == 3)
+    status = deployment.drain()
+    assert sum(status["events"].values()) == 3
+    assert not any("run `stream-bandit init`" in one for one in status["problems"])
     assert consumer.running
 
 

@@ -52,6 +52,7 @@ def test_each_key_opens_only_its_own_routes(deployment):
         assert refusal(http.post("/v1/decide", json=ask, headers=bearer(DECIDING[:-1])))[0] == 401
         assert http.post("/v1/decide", json=ask, headers=bearer(DECIDING)).status_code == 200
         assert http.post("/v1/clicks", json={"impression_id": 1}, headers=bearer(DECIDING)).status_code == 202
+        assert http.post("/v1/conversions", json={"unit": 1}, headers=bearer(DECIDING)).status_code == 202
         open_paths = {"/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"}
         assert {http.get(path).status_code for path in open_paths} == {200}
         for path, operations in http.get("/openapi.json").json()["paths"].items():

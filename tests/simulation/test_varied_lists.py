@@ -7,7 +7,13 @@ import pytest
 
 from benchmarks.list_verdicts import SCENARIOS, covers_zero, play
 from stream_bandit.analysis.report import build_report
-from stream_bandit.simulation.network_worlds import NETWORK_SCENARIOS, launches, premium, targeted
+from stream_bandit.simulation.network_worlds import (
+    NETWORK_SCENARIOS,
+    UNIT_SCENARIOS,
+    launches,
+    premium,
+    targeted,
+)
 from stream_bandit.simulation.request_runs import RequestLearner, play_requests
 from stream_bandit.simulation.request_world import Requests
 from stream_bandit.simulation.runs import run_once
@@ -160,3 +166,16 @@ def test_ads_that_are_never_eligible_together_did_not_compete():
     reach = np.array([[1.0, 1, 0, 0], [0, 0, 1, 1]])
     report = report_of(played(targeted(np.ones(4), np.array([0.2, 0.05]), reach), floor=0.3)[0])
     assert (report.verdict.ruled_out, report.verdict.reason) == ([], "arms_did_not_compete")
+
+
+@pytest.mark.parametrize("bots", ["1-bot", "20-bots"])
+def test_bots_do_not_get_the_worst_ad_shown(bots):
+    world = UNIT_SCENARIOS[bots](np.random.default_rng(0))
+    learner, regret = played(world, steps=20)
+    assert regret < 0.1 < 0.2 < played(world, "no-units", 6)[1]
+    assert report_of(learner).discounted_clicks
+
+
+def test_honest_heavy_users_have_few_clicks_discounted():
+    report = report_of(played(UNIT_SCENARIOS["heavy-users"](np.random.default_rng(0)))[0])
+    assert report.discounted_clicks < 0.02 * report.clicks and not report.warnings

@@ -4,7 +4,7 @@ metadata:
   name: stream-bandit-consume
 spec:
   replicas: 2
-  # Each pod that comes or goes moves partitions, whose new owner restores their open impressions.
+  # Each pod that comes or goes moves partitions, whose new owner restores what they remember.
   minReadySeconds: 30
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -29,11 +29,16 @@ spec:
           ports:
             - {name: metrics, containerPort: 9100}
           resources:
-            requests: {cpu: "1", memory: 2Gi}
+            # docs/sizing.md says how much disk a day's traffic takes.
+            requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 20Gi}
             limits: {memory: 2Gi}
+          volumeMounts:
+            - {name: spill, mountPath: /var/tmp}
           startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5}
+      volumes:
+        - {name: spill, emptyDir: {}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,12 +1,14 @@
-"""`evaluate` and `replay`: a user's own logs."""
+"""`evaluate` and `replay`, which read logs, and `log`, which writes one."""
 
 import inspect
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_bandit.cli.options import AsJson, built_from_flags, flag, with_settings
+from stream_bandit.errors import InvalidInput
 
 if TYPE_CHECKING:
     from stream_bandit.logfiles.log import Log
@@ -35,6 +37,7 @@ _EVALUATE_FLAGS = [flag("eligible_column", str, "The arms that could have been s
 _REPLAY_FLAGS = [
     flag("position_column", str, "The slot that the arm filled."),
     flag("click_time_column", str, "When it was clicked."),
+    flag("unit_column", str, "The user or session. Only its keyed hash is sent."),
 ]
 
 
@@ -124,3 +127,40 @@ def replay(
         resumed = f", after {outcome.sent_before:,} rows that were already replayed"
         sent = f"Sent {outcome.impressions:,} impressions and {outcome.clicks:,} clicks"
         print(f"{sent}{resumed if outcome.sent_before else ''}.")
+
+
+@app.command("log")
+@with_settings
+def joined_log(
+    settings: Settings,
+    experiment: Annotated[str, typer.Argument(help="The experiment's name.")],
+    out: Annotated[Path, typer.Option(help="A .parquet or .csv file to write.")],
+    since: Annotated[str | None, typer.Option(help="A date, a time, or an age such as 2d.")] = None,
+    until: Annotated[str | None, typer.Option(help="The same. By default, there is no end.")] = None,
+) -> None:
+    """Write one row for each impression, with its click, reward and conversions."""
+    from stream_bandit.analysis.terminal import counted
+    from stream_bandit.operations.joined_log import write_joined_log
+    from stream_bandit.times import format_time
+
+    logged = write_joined_log(
+        settings, experiment, _moment("since", since) or 0, _moment("until", until), out
+    )
+    if logged.whole_since:
+        typer.echo(
+            f"note: Kafka no longer has all that arrived before {format_time(logged.whole_since)}", err=True
+        )
+    print(f"Wrote {counted(logged.impressions, 'impression')} to {out}.")
+
+
+def _moment(name: str, text: str | None) -> int | None:
+    from stream_bandit import times
+
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return max(times.now() - times.parse_duration(text), 0)
+    try:
+        return times.parse_time(text)
+    except ValueError as error:
+        raise InvalidInput(f"--{name}: use an age such as 2d, or else {error}") from None
