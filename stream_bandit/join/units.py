@@ -14,7 +14,7 @@ from stream_bandit.arrays import Bools, Ints, hash_order, run_starts
 from stream_bandit.counts.details import arm_key
 from stream_bandit.join.bots import excess_clicks
 from stream_bandit.join.labels import Kind, Label, Labels, discounted
-from stream_bandit.join.rows import NO_ROWS, Keys, Rows, as_details, as_words, with_keys_swapped
+from stream_bandit.join.rows import NO_ROWS, Keys, Rows, as_details, as_words, concatenate, with_keys_swapped
 from stream_bandit.join.rules import (
     Contribution,
     Conversions,
@@ -96,20 +96,26 @@ def resolve_units(rows: Rows, labels: Labels) -> Resolution:
     time, experiment = rows.time[shown] + clicks.delay, labels.generation_of_cell[labels.cell[label]]
 
     # 2. Those past what their unit may teach, and those that led to conversions.
-    is_changed = excess_clicks(
-        rows.key[shown], experiment, labels.arm_key[label], time, rows.number[shown], by_id.key[shown]
+    name = by_id.key[shown]
+    is_excess = excess_clicks(
+        rows.key[shown], experiment, labels.arm_key[label], time, rows.number[shown], name
     )
-    final = by_id._replace(label=rows.label.copy())
-    final.label[shown[is_changed]] = labels.changed(label[is_changed], discounted)
-    credited, click = _last_clicks(rows, conversions, shown, time, experiment, by_id.key[shown], labels)
-    tally[credited], is_changed[click] = Tally.conversions, True
+    credited, click = _last_clicks(rows, conversions, shown, time, experiment, name, labels)
+    tally[credited], is_changed = Tally.conversions, is_excess.copy()
+    is_changed[click] = True
+    if not is_changed.any():
+        return resolution
 
-    # 3. Each of them is counted afresh.
-    if is_changed.any():
-        clicks = clicks.take(is_changed)
-        converted = _converted(rows, credited, shown[click], labels)
-        resolution.contributions.append(Contribution(by_id, clicks.impression, clicks, sign=-1))
-        resolution.contributions.append(Contribution(final, clicks.impression, clicks, converted))
+    # 3. Each is counted afresh. An excess click goes to a discounted twin of its impression, which itself stays as
+    # unclicked: taking it out would leave the clicked arm short of its share of impressions.
+    twins = by_id.take(shown[is_excess])
+    final = concatenate([by_id, twins._replace(label=labels.changed(twins.label, discounted))])
+    taker = shown.copy()
+    taker[is_excess] = rows.size + np.arange(twins.size)
+    converted, changed = _converted(final, credited, taker[click], labels), shown[is_changed]
+    before, after = clicks.take(is_changed), clicks._replace(impression=taker).take(is_changed)
+    resolution.contributions.append(Contribution(by_id, changed, before, sign=-1))
+    resolution.contributions.append(Contribution(final, changed, after, converted))
     return resolution
 
 

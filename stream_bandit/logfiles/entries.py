@@ -22,7 +22,6 @@ from stream_bandit.logfiles.columns import CONTEXT, ELIGIBLE
 
 _ROWS_AT_ONCE = 250_000
 _SAMPLED = 250
-# These tell one impression from another.
 _IMPRESSION = ["time", "key", "cell", "propensity", "value"]
 _SUMS = {
     columns.IMPRESSIONS: "shown",
@@ -129,7 +128,12 @@ class Entries:
         cells = self._cells()
         for start, stop in zip(cuts.tolist(), [*cuts[1:].tolist(), self._until], strict=True):
             sums = pl.concat([_no_sums(), *self._sums.between(start, stop)], how="diagonal")
-            rows = _one_each(sums.group_by(_IMPRESSION).sum()).join(cells, on="cell")
+            # A discounted click is in another cell than its impression.
+            sums = sums.join(cells, on="cell").with_columns(
+                pl.col("discounted") * pl.sum_horizontal("shown", "click")
+            )
+            summed = [*_SUMS.values(), "discounted"]
+            rows = _one_each(sums.group_by(pl.exclude("cell", *summed)).agg(pl.col(summed).sum()))
             yield self._finished(rows, self._requests.between(start, stop))
 
     def _is_wanted(self, label: np.ndarray, time: Ints) -> np.ndarray:
@@ -217,6 +221,7 @@ def _one_each(rows: pl.DataFrame) -> pl.DataFrame:
     )
     return rows.with_columns(
         (copy < pl.col("click")).cast(pl.Int64).alias("click"),
+        pl.col("discounted") > 0,
         pl.col("conversions").cast(pl.Int64) * (copy == 0),
         # Sums that were taken back and added again may leave a rounding error.
         (pl.col("reward", "conversion_value") * (copy == 0)).round_sig_figs(14),

@@ -41,10 +41,10 @@ def join_for(experiment):
         "reward": experiment.reward,
         "outcomes": dict(experiment.outcomes),
         "is_sampled": experiment.model == "mixture",
+        "conversion_window": experiment.conversion_window,
     }
-    return MemoryJoin(
-        {experiment.name: label | {"features": Features(experiment.features).shape}}, experiment.window
-    )
+    shape = Features(experiment.features).shape if experiment.is_contextual else None
+    return MemoryJoin({experiment.name: label | {"features": shape}}, experiment.window)
 
 
 def counts_of(experiment, events):
