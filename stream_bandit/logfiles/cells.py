@@ -49,7 +49,8 @@ def lists_of_arms(values: pl.Series) -> pl.Series:
     items = lists.explode().unique().drop_nulls()
     read = arms(pl.Series([_unquoted(item) for item in items], dtype=pl.String))
     named = pl.element().replace_strict(items, read, default=None, return_dtype=pl.String)
-    return lists.list.eval(named).list.drop_nulls().list.unique().list.sort()
+    # `list.sort` takes ten times as long.
+    return lists.list.eval(named.drop_nulls().unique().sort())
 
 
 def ids(values: pl.Series) -> pl.Series:
