@@ -44,7 +44,7 @@ def find_experiment(store: Store, name: str) -> StoredExperiment:
 
 
 def read_results(store: Store, stored: StoredExperiment) -> Results:
-    return next(_read_results(store, [stored]))
+    return next(read_all_results(store, [stored]))
 
 
 def read_report(store: Store, name: str) -> Report:
@@ -52,10 +52,10 @@ def read_report(store: Store, name: str) -> Report:
 
 
 def read_reports(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Report]:
-    return (results.report(times.now()) for results in _read_results(store, experiments))
+    return (results.report(times.now()) for results in read_all_results(store, experiments))
 
 
-def _read_results(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Results]:
+def read_all_results(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Results]:
     crowded, tables = read_crowded(store, times.now()), read_with_retired(store, experiments, "lifetime")
     for stored, (counts, retired) in zip(experiments, tables, strict=True):
         # The consumer has retired these too, but Redis shows that only from its next checkpoint.

@@ -20,7 +20,7 @@ from stream_bandit.analysis.shapes import (
     Report,
     SegmentReport,
 )
-from stream_bandit.analysis.verdict import judge
+from stream_bandit.analysis.verdict import standing_verdict
 from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import RETIRED, STAND_INS, of_arms, totals_by_arm
 from stream_bandit.counts.table import OTHER, Counts
@@ -63,7 +63,7 @@ def build_report(
     arms = _arm_reports(experiment, totals, is_valued, posterior, states, results, segments)
     taught = teaching(experiment, counts)
     rounds = rounds_of(experiment, taught)
-    verdict = judge(experiment, taught, rounds, live)
+    verdict = standing_verdict(experiment, taught, rounds, live)
     even_split, holdout = gains.over_even_split(rounds), gains.over_holdout(experiment, rounds)
     features = sorted(
         posterior.weights.importance if posterior.weights else [], key=lambda one: -one.on_choice
@@ -79,6 +79,7 @@ def build_report(
         impressions=sum(arm.impressions for arm in arms),
         clicks=sum(arm.clicks for arm in arms),
         arms=arms,
+        leader=beliefs.lead().arm,
         winner=verdict.winner,
         verdict=verdict,
         gain_over_even_split=even_split.gain,

@@ -45,6 +45,7 @@ class SegmentReport(Struct):
     impressions: int
     clicks: int
     arms: list[ArmResult]
+    leader: str | None
 
 
 class FeatureReport(Struct):
@@ -67,6 +68,7 @@ class Report(Struct):
     impressions: int
     clicks: int
     arms: list[ArmReport]
+    leader: str | None
     winner: str | None
     verdict: Verdict
     gain_over_even_split: Gain | None

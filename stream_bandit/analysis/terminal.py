@@ -61,23 +61,24 @@ def _arm_rows(report: Report) -> Iterable[Sequence[str]]:
     from stream_bandit.analysis.shapes import UNLEARNED
 
     style, verdicts = ".2%" if _is_in_clicks(report) else ".4g", report.verdict.by_arm()
+    is_known = {arm.arm: arm.impressions > 0 and arm.state not in UNLEARNED for arm in report.arms}
     for arm in sorted(
-        report.arms, key=lambda arm: (arm.state != "live", arm.state in UNLEARNED, -arm.p_best, -arm.mean)
+        report.arms, key=lambda arm: (arm.state != "live", not is_known[arm.arm], -arm.p_best, -arm.mean)
     ):
         believed = (
             format(arm.mean, style),
             f"{arm.interval[0]:{style}}-{arm.interval[1]:{style}}",
             f"{arm.p_best:.0%}",
-            f"{arm.share:.1%}",
         )
         yield (
             arm.arm,
-            verdicts.get(arm.arm, arm.state),
+            ", ".join(filter(None, [verdicts.get(arm.arm), arm.state * (arm.state != "live")])) or "live",
             f"{arm.impressions:,}",
             f"{arm.clicks:,}",
             *([] if arm.conversions is None else [f"{arm.conversions:,}", f"{arm.conversion_value:,.2f}"]),
             "" if arm.rate is None else format(arm.rate, ".2%" if report.reward == "click" else ".4g"),
-            *([""] * len(believed) if arm.state in UNLEARNED else believed),
+            *(believed if is_known[arm.arm] else [""] * len(believed)),
+            "" if arm.state in UNLEARNED else f"{arm.share:.1%}",
         )
 
 
@@ -92,6 +93,8 @@ def _conclusions(report: Report) -> Iterable[str]:
         if gain:
             low, high = gain.interval
             yield f"Gain over {alternative}: {gain.value:+z,.0f} {unit} ({low:+z,.0f} to {high:+z,.0f})"
+    if report.leader and report.leader != report.winner:
+        yield f"Leader: {report.leader}"
     yield f"{'Winner:' if report.winner else 'No winner.'} {report.verdict.explanation}"
     for warning in report.warnings:
         yield f"Warning: {warning}"
@@ -99,7 +102,7 @@ def _conclusions(report: Report) -> Iterable[str]:
 
 def _segment_rows(report: Report) -> Iterable[Sequence[str]]:
     for segment in report.segments:
-        leader = max(segment.arms, key=lambda arm: arm.p_best, default=None)
+        leader = next((arm for arm in segment.arms if arm.arm == segment.leader), None)
         name, chance = (leader.arm, f"{leader.p_best:.0%}") if leader else ("", "")
         yield segment.segment, name, f"{segment.impressions:,}", f"{segment.clicks:,}", chance
 

@@ -10,9 +10,11 @@ from msgspec import Struct
 from stream_bandit.analysis import evidence
 from stream_bandit.analysis.rounds import Rounds, falls_short
 from stream_bandit.arrays import Bools, Ints, ratio
+from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.policies import even_share
+from stream_bandit.times import DAY
 
 ERROR_RATE = 0.05
 # Below these, nothing more can be said about an arm than that it needs traffic.
@@ -31,6 +33,35 @@ class Verdict(Struct):
 
     def by_arm(self) -> dict[str, str]:
         return dict.fromkeys(self.ruled_out, "ruled out") | ({self.winner: "winner"} if self.winner else {})
+
+
+def standing_verdict(experiment: Experiment, counts: Counts, rounds: Rounds, live: Sequence[str]) -> Verdict:
+    """As `judge`, but a winner stays one after it is shipped, or its experiment ends or is archived."""
+    if len(live) < 2:
+        last = _last_to_compete(rounds)
+        listed = experiment.arms_by_name
+        kept = [arm for arm in last if (not listed[arm].paused if arm in listed else experiment.auto_arms)]
+        # Arms that were dropped on the way need not be beaten. Shipping drops all but one, and then they must be.
+        final = judge(experiment, counts, rounds, kept if len(kept) > 1 else last)
+        if final.winner and list(live) in ([], [final.winner]):
+            explanation = (
+                f"{final.winner} did better than the arms it last ran with, on average where they met."
+            )
+            return Verdict(final.winner, final.ruled_out, None, explanation)
+    return judge(experiment, counts, rounds, live)
+
+
+def _last_to_compete(rounds: Rounds) -> list[str]:
+    """The arms that were shown within a day of the last time that two were."""
+    latest = np.full(len(rounds.arms), -1)
+    np.maximum.at(latest, rounds.arm, rounds.start[rounds.round])
+    shown = {
+        arm: at
+        for arm, at in zip(rounds.arms, latest.tolist(), strict=True)
+        if at >= 0 and arm not in STAND_INS
+    }
+    end = min(sorted(shown.values())[-2:], default=0)
+    return [arm for arm, at in shown.items() if at > end - DAY]
 
 
 def judge(experiment: Experiment, counts: Counts, rounds: Rounds, live: Sequence[str]) -> Verdict:

@@ -54,6 +54,8 @@ class ExperimentPage(Struct):
     densities: Curves
     # The share of clicks that came within each delay.
     delays: Curves
+    # The rewards are conversions, so the delays are theirs.
+    is_paid_by_conversions: bool
     # The busiest of `placement_count`.
     placements: list[Placement]
     placement_count: int
@@ -72,7 +74,10 @@ def experiment_page(
     experiment, report = results.stored.definition, abridged(results.report(now))
     # Before its first impression, an arm has only the prior to show.
     learned = [arm for arm in report.arms if arm.state not in UNLEARNED and arm.impressions]
-    promising = sorted(learned, key=lambda arm: (-round(arm.p_best, 1), -arm.impressions))
+    named = report.winner, report.leader
+    promising = sorted(
+        learned, key=lambda arm: (arm.arm not in named, -round(arm.p_best, 1), -arm.impressions)
+    )
     chosen = {arm.arm for arm in promising[:CHARTED]}
     charted = [arm.arm for arm in report.arms if arm.arm in chosen]
     draws = (
@@ -94,6 +99,7 @@ def experiment_page(
         series=series_of(results.counts, charted, span),
         densities=Curves([], []) if draws is None else densities_of(means, draws),
         delays=_delays(results.counts, experiment.reward_window),
+        is_paid_by_conversions=experiment.is_paid_by_conversions,
         placements=placements[:_PLACEMENTS],
         placement_count=len(placements),
         changes=list(map(shown_change, reversed(history))),

@@ -12,12 +12,14 @@ from stream_bandit import times
 from stream_bandit.analysis.propensities import propensity_warning
 from stream_bandit.analysis.report import arm_states
 from stream_bandit.analysis.rounds import Rounds, rounds_of
-from stream_bandit.analysis.verdict import judge
+from stream_bandit.analysis.verdict import standing_verdict
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts, unpack_keys
 from stream_bandit.dashboard.series import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
+from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.experiments.unlisted import unlisted_warning
+from stream_bandit.models.observations import teaching
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.crowding import read_crowded
@@ -97,7 +99,9 @@ class Survey:
         name = stored.definition.name
         self._checked_at[name] = time.monotonic()
         try:
-            self.standings[name] = standing_of(stored, counts, now, is_crowded)
+            self.standings[name] = standing_of(
+                stored, retire_idle(stored.definition, counts)[0], now, is_crowded
+            )
         except Exception:
             # One that cannot be judged must not hide the health of the others.
             self.standings.pop(name, None)
@@ -115,21 +119,24 @@ def read_standings(store: Store) -> dict[str, Standing]:
 def standing_of(stored: StoredExperiment, counts: Counts, now: int, is_crowded: bool = False) -> Standing:
     experiment, states = stored.definition, arm_states(stored, counts, now)
     live = [arm for arm, state in states.items() if state == "live"]
-    rounds, idle = rounds_of(experiment, counts), why_idle(stored, states.values())
+    taught, idle = teaching(experiment, counts), why_idle(stored, states.values())
+    rounds = rounds_of(experiment, taught)
     findings: dict[Health, object] = {
         "archived": stored.archived,
         idle or "no_live_arms": idle,
         "unlisted": unlisted_warning(experiment, counts),
         "waiting": not counts.column(columns.IMPRESSIONS).value.any(),
         "quiet": not traffic_of(counts, now, HOUR, 1).any(),
-        "no_clicks": _have_clicks_stopped(counts, rounds),
+        "no_clicks": _have_clicks_stopped(
+            counts, rounds if taught is counts else rounds_of(experiment, counts)
+        ),
         "crowded": is_crowded,
-        "misfit": propensity_warning(rounds_of(experiment, _since(counts, now - HOUR))),
+        "misfit": propensity_warning(rounds_of(experiment, _since(taught, now - HOUR))),
         "frozen": experiment.frozen,
         "healthy": True,
     }
     health = next(health for health, found in findings.items() if found)
-    return Standing(health, judge(experiment, counts, rounds, live).winner, len(live))
+    return Standing(health, standing_verdict(experiment, taught, rounds, live).winner, len(live))
 
 
 def why_idle(stored: StoredExperiment, states: Collection[str]) -> Health | None:

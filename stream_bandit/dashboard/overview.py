@@ -3,25 +3,20 @@
 import re
 from typing import Literal
 
-import numpy as np
 from msgspec import Struct
 
 from stream_bandit import times
-from stream_bandit.analysis.beliefs import chances_of_best
+from stream_bandit.analysis.beliefs import Beliefs
+from stream_bandit.analysis.reading import Results, read_all_results
 from stream_bandit.analysis.report import arm_states
 from stream_bandit.counts import columns
-from stream_bandit.counts.table import Counts
 from stream_bandit.dashboard.health import TROUBLES, Health, Standing, standing_of, survey_of
 from stream_bandit.dashboard.series import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.experiments.slips import plain
-from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.setup_problems import read_setup_problems
 from stream_bandit.store.connection import Store
-from stream_bandit.store.counts import read_counts
-from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.ledger import read_progress
-from stream_bandit.store.posteriors import read_posterior
 from stream_bandit.times import HOUR, MINUTE
 
 PAGE = 24
@@ -73,12 +68,11 @@ def read_overview(store: Store, search: str, page: int, only_troubled: bool = Fa
     pages = max(-(-len(found) // PAGE), 1)
     page = min(max(page, 1), pages)
     shown = [everything[name] for name in found[(page - 1) * PAGE : page * PAGE]]
-    summaries, crowded, problems = [], read_crowded(store, now), read_setup_problems(store)
-    for stored, counts in zip(shown, read_counts(store, shown), strict=True):
-        posterior = read_posterior(store, stored.generation) or Posterior.empty()
-        standing = standing_of(stored, counts, now, stored.generation in crowded)
-        survey.note(stored.definition.name, standing)
-        summaries.append(_summary_of(stored, counts, posterior, now, standing, _concern(problems, stored)))
+    summaries, problems = [], read_setup_problems(store)
+    for results in read_all_results(store, shown):
+        standing = standing_of(results.stored, results.counts, now, is_crowded=bool(results.warnings))
+        survey.note(results.stored.definition.name, standing)
+        summaries.append(_summary_of(results, now, standing, _concern(problems, results.stored)))
     return OverviewPage(
         experiments=summaries,
         page=page,
@@ -102,23 +96,13 @@ def _concern(problems: list[str], stored: StoredExperiment) -> bool:
     return any(problem.startswith(own) or not problem.startswith("experiment ") for problem in problems)
 
 
-def _summary_of(
-    stored: StoredExperiment,
-    counts: Counts,
-    posterior: Posterior,
-    now: int,
-    standing: Standing,
-    is_unsure: bool,
-) -> Summary:
-    experiment = stored.definition
+def _summary_of(results: Results, now: int, standing: Standing, is_unsure: bool) -> Summary:
+    stored, counts, experiment = results.stored, results.counts, results.stored.definition
     live = [arm for arm, state in arm_states(stored, counts, now).items() if state == "live"]
     impressions, clicks = (
         round(counts.column(name).value.sum()) for name in (columns.IMPRESSIONS, columns.CLICKS)
     )
-    leader, p_best = None, 0.0
-    if live and clicks:
-        chances = chances_of_best(experiment, posterior, live, "", 10_000)
-        leader, p_best = live[int(np.argmax(chances))], float(chances.max())
+    leader, p_best = Beliefs(experiment, results.posterior, counts, live, now).lead()
     return Summary(
         name=experiment.name,
         health="unsure" if is_unsure and standing.health == "healthy" else standing.health,

@@ -16,6 +16,17 @@ from tests.models.counting import NOW, seen
 from tests.support.contextual import T, counts_of, events_of
 
 
+def test_an_arm_that_was_never_shown_does_not_lead_and_has_no_estimate_in_the_table():
+    parts = [shown("a", 1000, 10), shown("b", 1000, 30)]
+    assert report_of([shown("a", 1000, 0)]).leader is None
+    report = report_of(parts, arms=["new", "a", "b"], prior={"alpha": 1, "beta": 9})
+    assert max(report.arms, key=lambda arm: arm.p_best).arm == "new"
+    assert report.leader == "b"
+    lines = report_as_text(report).splitlines()
+    assert "Leader: b" in lines
+    assert lines[6].split()[:-1] == ["new", "live", "0", "0"]
+
+
 def test_an_experiment_without_traffic_has_a_report():
     report = report_of([])
     assert [(arm.arm, arm.impressions, arm.rate) for arm in report.arms] == [("a", 0, None), ("b", 0, None)]

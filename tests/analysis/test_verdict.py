@@ -32,6 +32,19 @@ def test_only_a_live_arm_wins_and_the_beaten_are_named():
     assert verdict_of(parts, arms=["a", "b", "c", "new"]).winner is None
 
 
+def test_a_winner_outlasts_its_experiment_but_not_its_own_pause():
+    def arms(**fields):
+        return [{"name": name, **fields.get(name, {})} for name in "abc"]
+
+    ended, paused = {"end": format_time(MIDNIGHT + HOUR)}, {"paused": True}
+    replaced = [*CLEAR, shown("c", 10, 1, 0.5, time=MIDNIGHT - 9 * DAY)]
+    assert verdict_of(replaced, arms=arms(a=ended, b=ended, c=ended)).winner == "a"
+    assert verdict_of(replaced, arms=arms(b=paused, c=paused)).winner == "a"
+    assert verdict_of([*CLEAR, shown("c", 10, 1, 0.5)], arms=arms(c=paused), archived=True).winner == "a"
+    assert verdict_of(CLEAR, arms=arms(a=paused, c=paused)).winner is None
+    assert verdict_of([shown(arm, 10_000, 300, 0.5) for arm in "ab"], archived=True).winner is None
+
+
 def test_values_decide_among_arms_that_have_them():
     assert verdict_of(CLEAR, arms=[{"name": "a", "value": 0.1}, {"name": "b", "value": 0.5}]).winner == "b"
 

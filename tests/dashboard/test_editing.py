@@ -120,16 +120,18 @@ def test_a_holdout_is_set_marked_on_the_charts_and_undone(page, site):
     assert site.stored(name).definition.holdout.arm == "a"
 
 
-def test_the_winner_is_shipped_and_the_experiment_archived(phone, site):
+def test_the_winner_is_shipped_and_stays_the_winner_once_archived(phone, site):
     page, name = phone, site.create(rates={"plain": 0.05, "bold": 0.3}, each=1000, arms="auto")
     page.goto(site.address(name))
     press(page, "Ship the winner")
     expect(page.locator(".preview")).to_contain_text("no longer be served")
     submit(page, "Ship")
     assert site.stored(name).definition.usable_arms(["plain", "bold", "new"], 0) == ["bold"]
+    expect(page.locator(".verdict h2")).to_have_text("bold is the winner")
     press(page, "Archive")
     submit(page, "Archive")
     expect(page.locator("h1")).to_contain_text("Archived")
+    expect(page.locator(".verdict h2")).to_have_text("bold is the winner")
     assert page.get_by_role("button", name="Add an ad").count() == 0
     press(page, "Restore")
     submit(page, "Restore")

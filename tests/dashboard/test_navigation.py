@@ -115,6 +115,7 @@ def test_a_failure_is_on_screen_until_recovery(phone, site):
     message = phone.locator(".message p")
     expect(message).to_contain_text("“iPad” may not have been paused", use_inner_text=True)
     expect(message).to_be_in_viewport()
+    expect(phone.locator(".connection")).to_have_text("Disconnected")
     phone.context.set_offline(False)
     poll(phone)
     expect(message).to_have_count(0, timeout=5000)

@@ -1,11 +1,13 @@
 """What the pages show, in a browser."""
 
 import csv
+import itertools
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+from stream_bandit import times
 from tests.dashboard.browsing import assert_accessible, poll, press
 from tests.dashboard.site import DESKTOP, LONG, MARKUP
 from tests.service.calls import metric
@@ -58,11 +60,81 @@ def test_long_names_bids_and_small_values_can_be_read(either, site, network):
     expect(page.locator(".arms [data-label=Estimate]")).to_have_text("–")  # noqa: RUF001
 
 
+def test_every_view_names_the_same_leader(page, site):
+    name = site.create(
+        rates=dict.fromkeys("abcdefgh", 0.1), arms=[*"abcdefgh", "unseen"], segment_by=["device"]
+    )
+    report = site.deployment.report(name)
+    page.goto(f"{site.url}/#/experiments?search={name}")
+    expect(page.locator(".leader b")).to_have_text(report["leader"])
+    page.locator(".summary").click()
+    for place in (".verdict h2 bdi", ".arms tbody tr:first-child bdi"):
+        expect(page.locator(place)).to_have_text(report["leader"])
+    expect(page.locator("[data-label=Leader]")).to_have_text(report["segments"][0]["leader"])
+
+
+def test_conversions_and_discounted_clicks_are_shown(page, site):
+    page.set_viewport_size({"width": 1060, "height": 700})
+    name = site.create(arms=[{"name": arm, "value": 0.25} for arm in "ab"], conversions={"window": "1d"})
+    units = ["buyer", *["bot"] * 300]
+    began = times.now() - times.MINUTE
+    events = [{"impression_id": f"{name}-{index}", "timestamp": began} for index in range(len(units))]
+    shown = [
+        one | {"experiment": name, "arm": "a", "unit": unit} for one, unit in zip(events, units, strict=True)
+    ]
+    site.deployment.send("impressions", shown)
+    site.deployment.send("clicks", events)
+    site.deployment.drain()
+    site.deployment.send("conversions", [{"unit": "buyer", "value": 19.9, "arms": ["a"]}])
+    page.goto(site.address(name))
+    expect(page.locator(".figure", has_text="Conversions")).to_have_text("Conversions1worth 19.90")
+    expect(page.locator(".arms [data-label=Conversions]", has_text="worth")).to_have_text("1worth 19.90")
+    expect(page.locator(".arms [data-label=Clicks]", has_text="301")).to_contain_text("discounted")
+    expect(page.get_by_label("Pause a")).to_be_visible()
+    assert page.locator(".card:has(.arms)").evaluate("card => card.scrollWidth - card.clientWidth") == 0
+    assert_accessible(page)
+
+
 def test_small_numbers_keep_their_digits(page, site):
     page.goto(site.url)
     calls = "f.signed(0.034), f.signed(1e-17), f.signed(1234.5), f.rate(0.0000175)"
     written = page.evaluate(f"import('./assets/format.js').then(f => [{calls}])")
     assert written == ["+0.034", "0", "+1,235", "0.00175%"]
+
+
+def test_no_axis_label_is_cut(phone, site):
+    phone.add_init_script("""
+        const fill = CanvasRenderingContext2D.prototype.fillText;
+        window.labels = {};
+        CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+            const { actualBoundingBoxLeft: left, actualBoundingBoxRight: right } = this.measureText(text);
+            labels[text] = x - left >= 0 && x + right <= this.canvas.width;
+            fill.call(this, text, x, y);
+        };
+    """)
+    name = site.create(reward="revenue")
+    events = [{"impression_id": f"{name}{at}", "timestamp": times.now() - at * 5000} for at in range(400)]
+    site.deployment.send("impressions", [one | {"experiment": name, "arm": "a"} for one in events])
+    site.deployment.send("clicks", [one | {"value": 0.00175} for one in events[::10]])
+    site.deployment.drain()
+    phone.goto(site.address(name))
+    expect(phone.get_by_role("img", name="Reward per impression").locator("canvas")).to_be_visible()
+    labels = phone.evaluate("labels")
+    assert any(text.startswith("0.0001") for text in labels)
+    assert all(labels.values()), labels
+
+
+def test_the_pipelines_charts_are_not_joined_across_a_silence(page, site):
+    def answer_a_minute_later(route):
+        answer = route.fetch().json()
+        route.fulfill(json=answer | {"now": answer["now"] + next(minutes) * times.MINUTE})
+
+    minutes = itertools.count()
+    page.route("**/dashboard/pipeline?*", answer_a_minute_later)
+    page.goto(f"{site.url}/#/pipeline")
+    expect(page.locator("canvas")).to_have_count(2)
+    expect(page.locator(".figure strong").first).to_have_text("–")  # noqa: RUF001
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_viewers_see_the_same_colours_whenever_they_came(new_page, site):

@@ -61,9 +61,10 @@ class App extends Component {
       (error) => (needsKey(error) ? { error, data: null, viewer: null, form: null } : { error }),
     );
     if (asked !== this.asked) return;
-    // A failure's message stays for as long as the outage that caused it.
-    const { message, error } = this.state;
-    const isOver = message?.tone === "bad" && !news.error && (error || Date.now() > message.until);
+    // A failure's message stays for as long as the outage that caused it, or else long enough to be read.
+    const { message } = this.state;
+    if (message && news.error) message.until = 0;
+    const isOver = message?.tone === "bad" && !news.error && Date.now() > message.until;
     this.setState(isOver ? { ...news, message: null } : news);
     this.timer = setTimeout(() => this.poll(), POLL_MILLISECONDS);
   }

@@ -69,13 +69,13 @@ export class Arms extends Component {
     const done = paused ? "paused" : "resumed";
     const change = { action: "edit", name: data.report.experiment, arm, fields: { paused } };
     // A pause goes through whatever has changed meanwhile.
-    const message = await send({ ...change, version: paused ? null : data.version }).then(
-      () => ["good", `${quoted(arm)} is ${done}.`],
-      (error) => ["bad", `${quoted(arm)} ${isOutage(error) ? "may not have been" : "was not"} ${done}. ${error.message}`],
+    await send({ ...change, version: paused ? null : data.version }).then(
+      () => actions.say("good", `${quoted(arm)} is ${done}.`),
+      (error) => actions.say("bad", `${quoted(arm)} ${isOutage(error) ? "may not have been" : "was not"} ${done}. ${error.message}`),
     );
     await actions.refresh();
     this.busy.delete(arm);
-    actions.say(...message);
+    this.forceUpdate();
   }
 
   name({ arm, state }) {

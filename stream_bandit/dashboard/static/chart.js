@@ -118,7 +118,8 @@ export class Chart extends Component {
       ...this.size(),
       ms: 1,
       pxAlign: false,
-      padding: [10, 22, 0, formatY ? 0 : 22],
+      // A label at either end of the x axis sticks out by half its width.
+      padding: formatY ? [10, 22, 0, 0] : [10, 40, 0, 40],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       scales: { x: { time: !formatX, distr: logX ? 3 : 1, range: xRange }, y: { range: yRange } },

@@ -103,10 +103,6 @@ function Figures({ data: { report, holdout_arm: holdoutArm }, live, words }) {
 export function ExperimentPage(props) {
   const { data, viewer } = props;
   const { report } = data;
-  for (const part of [report, ...report.segments]) {
-    const [best] = part.arms.filter((arm) => arm.impressions && arm.p_best >= 0.01).sort((a, b) => b.p_best - a.p_best);
-    part.leader = part.clicks ? best?.arm : null;
-  }
   const shared = {
     ...props,
     live: report.arms.filter((arm) => arm.state === "live").length,

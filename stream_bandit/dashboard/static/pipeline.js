@@ -69,7 +69,7 @@ export function PipelinePage({ data }) {
       ${chart("Events a second", "rate", "#3b6fe0")} ${chart("Events not counted yet", "lag", "#64748b")}
       <${Card} title="Where every event went" note="Each ends in exactly one of these.">
         <dl class="tallies">
-          ${Object.entries(TALLIES).filter(([tally]) => tally in status.events).map(
+          ${Object.entries(TALLIES).map(
             ([tally, [name, meaning]]) => html`<div>
               <dt>${name} <span class="note">${meaning}</span></dt>
               <dd>${count(status.events[tally])}</dd>

@@ -3,20 +3,21 @@
 import { headline } from "./changes.js";
 import { ChartOr } from "./chart.js";
 import { GREY } from "./colours.js";
-import { count, duration, plural, tick } from "./format.js";
+import { count, duration, plural, sentence, tick } from "./format.js";
 import { ArmName, Card, html } from "./parts.js";
 
 const SPANS = { "1h": "Hour", "24h": "Day", "30d": "Month", "": "All" };
 const DELAY_TICKS = [1, 5, 30, 120, 600, 3600, 6 * 3600, 86400, 7 * 86400].map((seconds) => 1000 * seconds);
 const TOO_EARLY = "This chart starts after a little more traffic.";
 
-export function Trends({ data: { charted, series, densities, delays, changes, report }, query, actions, words, colourOf }) {
+export function Trends({ data: { charted, series, densities, delays, changes, report, is_paid_by_conversions: isPaid }, query, actions, words, colourOf }) {
   const span = Object.hasOwn(SPANS, query.span) ? query.span : "";
   const byArm = (lines) => charted.map((arm, at) => ({ label: arm, colour: colourOf(arm), values: lines[at] }));
   const others = report.arms.filter((arm) => arm.impressions).length - charted.length;
   const rest = others > 0 ? [{ label: plural(others, "other"), colour: GREY, values: series.shares.at(-1) }] : [];
   const shares = [...byArm(series.shares), ...rest];
   const marks = changes.filter(({ action }) => action !== "created").map((change) => ({ at: change.time, label: headline(change) }));
+  const rewards = isPaid ? "conversions" : "clicks";
   const spanButton = ([value, name]) =>
     html`<button aria-pressed=${value === span} onClick=${() => actions.setQuery({ span: value })}>${name}</button>`;
   return html`
@@ -37,10 +38,10 @@ export function Trends({ data: { charted, series, densities, delays, changes, re
         <${ChartOr} label="Posterior densities" x=${densities.x} series=${byArm(densities.ys)}
           fill="under" top=${1.05} formatX=${words.beliefTick} otherwise=${TOO_EARLY} />
       <//>
-      <${Card} title="How soon clicks come" note="The share of clicks that came within each time of their impression.">
-        <${ChartOr} label="Click delay" x=${delays.x} series=${[{ label: "Clicks", colour: "#64748b", values: delays.ys[0] }]}
+      <${Card} title="How soon ${rewards} come" note="The share of ${rewards} that came within each time of their impression.">
+        <${ChartOr} label="Delay of ${rewards}" x=${delays.x} series=${[{ label: sentence(rewards), colour: "#64748b", values: delays.ys[0] }]}
           fill="under" top=${1} logX=${DELAY_TICKS} formatX=${duration} formatY=${tick}
-          otherwise=${report.clicks ? "All came within a second." : "No clicks yet."} />
+          otherwise=${delays.x.length ? "All came within a second." : `No ${rewards} yet.`} />
       <//>
     </div>
   `;
