@@ -41,7 +41,7 @@ def run(quick: bool = False) -> list[Row]:
         rows = [_idle(pid, 2 * rounds), *_headline(fresh, url, rounds), *_other_requests(fresh, url, rounds)]
         with httpx.Client(base_url=url) as http:
             assert metric(http, "decisions_unpublished_total") == [0], "decisions were dropped, not published"
-            return [*rows, *_managing(http, 5 * rounds)]
+            return [*rows, *_managing(http, 5 * rounds), *_links(fresh, url, rounds)]
 
 
 def _idle(pid: int, seconds: int) -> Row:
@@ -106,6 +106,34 @@ def _other_requests(fresh: Deployment, url: str, rounds: int) -> Iterator[Row]:
         each = len(body) if isinstance(body, list) else body.get("count", 1)
         unit = "requests/s" if each == 1 else "decisions/s" if route == "decide" else "events/s"
         yield Row(f"HTTP, {work}", each * median(rates[work]), unit, "The headline", headline, 1 / 3)
+
+
+def _links(fresh: Deployment, plain: str, rounds: int) -> list[Row]:
+    """A second service on the same core has link keys, and takes turns with the first."""
+    arms = [{"name": arm, "url": f"https://shop.example/{arm}"} for arm in load.arms(1000)]
+    fresh.apply([{"name": "linked", "arms": arms}])
+    fresh.configure(link_keys="a-key-for-the-benchmark", link_base_url="/")
+    url, bodies, rates = fresh.serve(), next(_kinds())[3], defaultdict(list)
+    pin(fresh.processes[-1].pid)
+    with httpx.Client(base_url=url) as http, load.learning(fresh, "wide"):
+        shown = http.post("/v1/decide", json=bodies[0] | {"experiment": "linked", "count": 1000}).json()
+        loads = {
+            _HEADLINE: (f"{plain}/v1/decide", bodies),
+            "the headline with links": (f"{url}/v1/decide", bodies),
+            "pixels": (url, [one["impression_url"] for one in shown["decisions"]]),
+            "clicks on links": (url, [one["click_url"] for one in shown["decisions"]]),
+        }
+        for _ in range(rounds):
+            for work, (target, requests) in loads.items():
+                rates[work].append(flat_out(target, requests, 1))
+        assert all(metric(http, "link_requests_total", outcome="recorded")), "links were not recorded"
+        lost = metric(http, "link_events_lost_total") + metric(http, "decisions_unpublished_total")
+        assert not any(lost), "events or decisions were dropped, not published"
+    headline = median(rates.pop(_HEADLINE))
+    return [
+        Row(f"HTTP, {work}", median(each), "requests/s", "The headline", headline, 1 / 3)
+        for work, each in rates.items()
+    ]
 
 
 def _kinds() -> Iterator[tuple[str, str, list[str], list]]:

@@ -19,8 +19,9 @@ CONNECTIONS = 32
 _SCRIPT = """
 local requests, turn = {}, 0
 function init(arguments)
-  for body in io.lines(arguments[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+  for line in io.lines(arguments[1]) do
+    requests[#requests + 1] = line:sub(1, 1) == "/" and wrk.format("GET", line)
+      or wrk.format("POST", nil, {["Content-Type"] = "application/json"}, line)
   end
 end
 function request()
@@ -41,10 +42,12 @@ class Latency(NamedTuple):
 
 
 def flat_out(url: str, bodies: list, seconds: int, connections: int = CONNECTIONS) -> float:
-    """Requests per second, when wrk posts the bodies in turn."""
+    """Requests per second, when wrk posts the bodies in turn. One that is text is a path to GET."""
     with tempfile.TemporaryDirectory() as directory:
         lines, script = Path(directory, "bodies"), Path(directory, "load.lua")
-        lines.write_text("".join(f"{json.dumps(body)}\n" for body in bodies))
+        lines.write_text(
+            "".join(f"{body if isinstance(body, str) else json.dumps(body)}\n" for body in bodies)
+        )
         script.write_text(_SCRIPT)
         per_second, errors = _figures(
             _wrk(), "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, url, lines

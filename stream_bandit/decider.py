@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from stream_bandit import limits
 from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.decisions.links import LinkSigner
 from stream_bandit.decisions.requests import check_fields, check_size
 from stream_bandit.decisions.shapes import Context, Decision
 from stream_bandit.errors import BanditError, InvalidInput
@@ -33,10 +34,12 @@ class Decider:
     def __init__(
         self, redis_url: str | None = None, namespace: str | None = None, *, config: str | Path | None = None
     ) -> None:
-        self._settings = load_settings(
+        self._settings = settings = load_settings(
             Path(config) if config else None, redis_url=redis_url, namespace=namespace
         )
-        store = Store(self._settings, TIMEOUT_SECONDS)
+        keys = settings.link_keys
+        self._signer = LinkSigner(keys, settings.namespace, settings.link_base_url) if keys else None
+        store = Store(settings, TIMEOUT_SECONDS)
         snapshots = Snapshots(store)
         snapshots.refresh()
         self._hasher = _hasher_from(store)
@@ -61,6 +64,8 @@ class Decider:
         )[0]
         if unit is not None and unit != "" and self._hasher:
             decision.unit_hash = self._hasher.text(unit)
+        if self._signer:
+            self._signer.sign((decision,), time.time() * 1000.0, chooser.experiment.window)
         return decision
 
     def decide_many(
@@ -87,6 +92,8 @@ class Decider:
             unit_hash = self._hasher.text(unit)
             for decision in decisions:
                 decision.unit_hash = unit_hash
+        if self._signer:
+            self._signer.sign(decisions, now, chooser.experiment.window)
         return decisions
 
     @property

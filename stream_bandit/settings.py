@@ -30,6 +30,9 @@ ENV_PREFIX = "STREAM_BANDIT_"
 # In a variable, these are JSON.
 _NESTED = ("kafka", "topics", "impressions", "clicks", "conversions", "schema_registry")
 _KEY_KINDS = ("decide_keys", "manage_keys", "read_keys")
+_ALL_KEY_KINDS = (*_KEY_KINDS, "link_keys")
+# No character that would need escaping in a page.
+_BASE_URL = re.compile(r"(https?://[\w.:\[\]-]+|(?=/))(/[\w.~%-]+)*/?", re.ASCII)
 # A password such as 1.10, or a namespace such as 2027, is what was typed.
 _TEXT = (
     "namespace",
@@ -40,7 +43,7 @@ _TEXT = (
     "impressions.topics",
     "clicks.topics",
     "conversions.topics",
-    *(f"{kind}{part}" for kind in _KEY_KINDS for part in ("", ".*")),
+    *(f"{kind}{part}" for kind in _ALL_KEY_KINDS for part in ("", ".*")),
 )
 
 
@@ -130,6 +133,8 @@ class Settings(BaseModel):
     decide_keys: _Keys = ()
     manage_keys: _Keys = ()
     read_keys: _Keys = ()
+    link_keys: _Keys = ()
+    link_base_url: Annotated[str, Field(max_length=256)] | None = None
     allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     publish_decisions: bool = True
     # A load balancer must be the one to close an idle connection. Google Cloud's does so after 600 s.
@@ -168,7 +173,14 @@ class Settings(BaseModel):
             raise ValueError("must start with http:// or https://")
         return url or None
 
-    @field_validator(*_KEY_KINDS)
+    @field_validator("link_base_url")
+    @classmethod
+    def _check_base_url(cls, url: str | None) -> str | None:
+        if url and not _BASE_URL.fullmatch(url):
+            raise ValueError("expected an address with no query, such as https://ads.example.com, or a path")
+        return url or None
+
+    @field_validator(*_ALL_KEY_KINDS)
     @classmethod
     def _check_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
         if not all(re.fullmatch(r"[!-~]{16,}", key.get_secret_value()) for key in keys):
@@ -225,7 +237,8 @@ class Settings(BaseModel):
             if not own and topic == own_topic and topic not in self._listed_topics:
                 own = [TopicMapping(kind, kind, EventMapping())]
             found += own
-        return found
+        written: dict[str, Kind] = {self.topic.impressions: "impressions", self.topic.clicks: "clicks"}
+        return [one._replace(from_links=written.get(topic)) for one in found]
 
     def holds_clicks(self, topic: str) -> bool:
         return any(one.kind == "clicks" for one in self.mappings_of(topic))

@@ -15,6 +15,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.choosers: dict[str, Chooser] = {}
+        # Archived ones too, since their ads may still be on a page.
+        self.experiments: Mapping[str, StoredExperiment] = {}
         # The experiments that have no chooser, since making one failed.
         self.failed: dict[str, Exception] = {}
         self._by_generation: dict[str, Chooser] = {}
@@ -45,7 +47,7 @@ class Catalog:
             elif chooser.posterior is not posterior:
                 chooser.follow(posterior)
             choosers[name] = chooser
-        self.choosers, self.failed = choosers, failed
+        self.experiments, self.choosers, self.failed = experiments, choosers, failed
         self._by_generation = {chooser.stored.generation: chooser for chooser in choosers.values()}
 
     def follow(self, posteriors: Mapping[str, Posterior]) -> list[Chooser]:

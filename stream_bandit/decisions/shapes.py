@@ -51,6 +51,12 @@ class Decision(Struct, gc=False, omit_defaults=True):
     eligible_arms: Annotated[
         list[str] | None, Meta(description="With `log_eligible`, the arms that could have been chosen.")
     ] = None
+    impression_url: Annotated[
+        str | None, Meta(description="With `link_keys`, a pixel that records the impression.")
+    ] = None
+    click_url: Annotated[
+        str | None, Meta(description="With `link_keys`, records the click and leads to the arm's `url`.")
+    ] = None
 
 
 class Decisions(Struct, gc=False):

@@ -16,9 +16,11 @@ from stream_bandit.events.formats.base import Parsed, Registry
 from stream_bandit.events.formats.choice import Formats
 from stream_bandit.events.mapped import Mapper, Message, Scope, Uses
 from stream_bandit.events.mapping import SHAPES, Kind, TopicMapping
+from stream_bandit.events.shapes import LINK_MARK
 from stream_bandit.events.values import Steps, convert_each, pick
 
 _COLUMNS: dict[Kind, Any] = {"impressions": Impressions, "clicks": Clicks, "conversions": Conversions}
+_DECODE_PLAIN = {kind: msgspec.json.Decoder(shape, strict=False).decode for kind, shape in SHAPES.items()}
 
 
 class Decoded(NamedTuple):
@@ -74,7 +76,7 @@ class Decoder:
             mappings, registry, [path for mapper in self._mappers for path in mapper.paths]
         )
         self._plain_kind = mappings[0].kind if len(mappings) == 1 and mappings[0].mapping.is_plain else None
-        self._decode_plain = msgspec.json.Decoder(SHAPES[mappings[0].kind], strict=False).decode
+        self._link_kind = mappings[0].from_links
 
     def decode(
         self, messages: Sequence[bytes | None], records: Sequence[Message] = (), uses: Uses = lambda *_: True
@@ -109,9 +111,13 @@ class Decoder:
     ) -> None:
         # Most messages of a topic without a mapping are just as the manual has them, and need only one call.
         if self._plain_kind and messages and (messages[0] or b"")[:1] != b"\0":
-            events, read, failures = convert_each(self._decode_plain, messages, places)
-            chunk.parts[self._plain_kind].append(_Part(_COLUMNS[self._plain_kind].of(events), read, 0 * read))
-            unread = places.searchsorted(list(failures))
+            unread = places.searchsorted(chunk.add_plain(self._plain_kind, messages, places)[1])
+            messages, places = pick(messages, unread), places[unread]
+        elif self._link_kind and (
+            marked := [at for at, one in enumerate(messages) if one and one.startswith(LINK_MARK)]
+        ):
+            read = chunk.add_plain(self._link_kind, pick(messages, np.array(marked)), places[marked])[0]
+            unread = np.isin(places, read, invert=True).nonzero()[0]
             messages, places = pick(messages, unread), places[unread]
         for parsed in self._formats.parse(messages, places):
             chunk.reasons |= {(place, 0): reason for place, reason in parsed.reasons.items()}
@@ -199,6 +205,12 @@ class _Chunk:
             good = np.delete(np.arange(len(places)), list(reasons))
             columns, places, items = [pick(column, good) for column in columns], places[good], items[good]
         self.parts[kind].append(_Part(columns, places, items))
+
+    def add_plain(self, kind: Kind, messages: Sequence[bytes | None], places: Ints) -> tuple[Ints, list[int]]:
+        """Returns the places of the messages that had the plain shape, and of the rest."""
+        events, read, failures = convert_each(_DECODE_PLAIN[kind], messages, places)
+        self.parts[kind].append(_Part(_COLUMNS[kind].of(events), read, 0 * read))
+        return read, list(failures)
 
     def decoded(self) -> Decoded:
         sizes = np.maximum(self.sizes, 1)

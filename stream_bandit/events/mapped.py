@@ -95,7 +95,7 @@ class Found(NamedTuple):
 class Mapper:
     def __init__(self, given: TopicMapping) -> None:
         """Raises InvalidInput."""
-        self.kind, self.setting, mapping = given
+        self.kind, self.setting, mapping, _ = given
         self._shape = SHAPES[self.kind]
         self._required = [field.name for field in msgspec.structs.fields(self._shape) if field.required]
         names = self._shape.__struct_fields__

@@ -75,3 +75,5 @@ class TopicMapping(NamedTuple):
     kind: Kind
     setting: str
     mapping: EventMapping
+    # The kind of events that links write to this topic, which no mapping applies to.
+    from_links: Kind | None = None

@@ -68,6 +68,9 @@ class Conversion(Struct, gc=False, omit_defaults=True):
 
 Event = Impression | Click | Conversion
 
+# How the events of pixels and clicks begin. They have the plain shapes, even on a topic that is mapped to another.
+LINK_MARK = b'{"stream_bandit":"link",'
+
 
 _LENGTHS: dict[type, dict[str, int]] = {
     Impression: dict.fromkeys(("impression_id", "unit"), limits.ID_LENGTH)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import httptools
 from starlette.exceptions import HTTPException
 
-from stream_bandit.service.front import refusal
+from stream_bandit.service.front import Front, refusal
 from stream_bandit.service.messages import Request, header_lines, parse_target
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ class Connection(asyncio.Protocol):
     httptools calls the `on_` methods from within `feed_data`. An HTTPException that they raise is the last answer.
     """
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener, self._front = listener, listener.front
+    def __init__(self, listener: Listener, front: Front) -> None:
+        self._listener, self._front = listener, front
         self._loop = asyncio.get_running_loop()
         # None once no more requests will be read.
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)

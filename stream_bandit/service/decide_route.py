@@ -24,6 +24,7 @@ class DecideRoute:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._topic = worker.settings.topic.decisions
         self._requests = 0
 
     async def answer(self, body: bytearray) -> bytes:
@@ -50,9 +51,11 @@ class DecideRoute:
             unit_hash = hasher.text(request.unit)
             for decision in decisions:
                 decision.unit_hash = unit_hash
+        if worker.signer:
+            worker.signer.sign(decisions, 1000 * began, chooser.experiment.window)
         encoded = list(map(_encode, decisions))
         if worker.decision_log:
-            worker.decision_log.add(encoded)
+            worker.decision_log.add(self._topic, encoded)
         worker.decided[name] += len(encoded)
         if not self._requests % _TIME_ONE_IN:
             metrics.DECIDE_SECONDS.observe(time.time() - began)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import resource
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import formatdate
 
@@ -26,10 +26,9 @@ _log = logging.getLogger("stream_bandit.service")
 
 
 class Listener:
-    """For the event loop's thread. It takes bound sockets, which other workers may share, and listens at once."""
+    """For the event loop's thread. It listens at once on bound sockets, which other workers may share."""
 
-    def __init__(self, settings: Settings, front: Front, sockets: Sequence[socket.socket]) -> None:
-        self.front = front
+    def __init__(self, settings: Settings, sockets: Mapping[socket.socket, Front]) -> None:
         # A set, oldest first.
         self.connections: dict[Connection, None] = {}
         self.date_line = b""
@@ -86,12 +85,12 @@ class Listener:
                 # No file is left.
                 self._evict()
                 return
-            self._opening.add(task := self._loop.create_task(self._open(accepted)))
+            self._opening.add(task := self._loop.create_task(self._open(accepted, self._sockets[listening])))
             task.add_done_callback(self._opening.discard)
 
-    async def _open(self, accepted: socket.socket) -> None:
+    async def _open(self, accepted: socket.socket, front: Front) -> None:
         with suppress(OSError):
-            await self._loop.connect_accepted_socket(lambda: Connection(self), accepted)
+            await self._loop.connect_accepted_socket(lambda: Connection(self, front), accepted)
 
     def _evict(self) -> None:
         """Drops a batch: first those that have never asked, bar the newest, then those that have waited longest."""

@@ -11,11 +11,13 @@ from functools import partial
 
 from stream_bandit.dashboard.aside import Aside
 from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.decisions.links import LinkSigner
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.service import metrics
+from stream_bandit.service.buffered_writer import BufferedWriter
 from stream_bandit.service.context_filter import ContextFilter
-from stream_bandit.service.decision_log import DecisionLog
 from stream_bandit.service.event_writer import EventWriter
+from stream_bandit.service.link_route import LinkRoute
 from stream_bandit.service.standings import Standings
 from stream_bandit.service.sticky import StickyArms
 from stream_bandit.service.unit_key import UnitKey
@@ -25,6 +27,7 @@ from stream_bandit.store.snapshots import TIMEOUT_SECONDS, Snapshots
 from stream_bandit.times import SECOND
 
 _LOAD_SECONDS = 3
+_CLOSE_SECONDS = 3
 _UPKEEP_SECONDS = 0.5
 # While a thread refreshes snapshots or changes an experiment, the event loop waits this long for each of its own steps.
 _THREAD_TURN_SECONDS = 0.0002
@@ -45,7 +48,17 @@ class Worker:
         self.aside = Aside(settings)
         self.standings = Standings(self.aside)
         self.events = EventWriter(settings)
-        self.decision_log = DecisionLog(settings) if settings.publish_decisions else None
+        self.signer: LinkSigner | None = None
+        self.links: LinkRoute | None = None
+        self.decision_log: BufferedWriter | None = None
+        self._buffers: list[BufferedWriter] = []
+        if settings.link_keys:
+            self.signer = LinkSigner(settings.link_keys, settings.namespace, settings.link_base_url)
+            self.links = LinkRoute(settings, self.signer, self.snapshots)
+            self._buffers += self.links.writers.values()
+        if settings.publish_decisions:
+            self.decision_log = BufferedWriter(settings, "decisions", metrics.QUEUED, metrics.UNPUBLISHED)
+            self._buffers.append(self.decision_log)
         # By experiment. A Prometheus counter would take longer than the decision.
         self.decided: defaultdict[str, int] = defaultdict(int)
         self.is_stopping = False
@@ -70,21 +83,24 @@ class Worker:
         self.sticky.close()
         self.standings.stop()
         self.aside.close()
-        if self.decision_log:
-            self.decision_log.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for buffer in self._buffers:
+            buffer.close(max(deadline - time.monotonic(), 0))
 
     def update_metrics(self) -> None:
         while self.decided:
             name, count = self.decided.popitem()
             metrics.DECISIONS.labels(name).inc(count)
+        if self.links:
+            self.links.update_metrics()
         metrics.READY.set(self.snapshots.is_loaded)
         metrics.SNAPSHOT_AGE.set(time.monotonic() - self.snapshots.refreshed_at)
 
     async def _keep_up(self) -> None:
         while True:
             self.events.poll()
-            if self.decision_log:
-                self.decision_log.poll()
+            for buffer in self._buffers:
+                buffer.poll()
             self.update_metrics()
             await asyncio.sleep(_UPKEEP_SECONDS)
 

@@ -5,6 +5,7 @@ import yaml
 
 from stream_bandit import limits
 from stream_bandit.errors import InvalidInput
+from stream_bandit.events.shapes import LINK_MARK
 from stream_bandit.settings import load_settings
 from tests.events.reading import Record, decode, decoder_for, rows_of
 from tests.support.documents import ROOT
@@ -266,3 +267,14 @@ def test_the_manuals_mappings(title, tmp_path):
             for one in messages
         ]
         assert rows_of(decoder, binary) == rows
+
+
+def test_no_mapping_applies_to_what_links_write(tmp_path):
+    (schema := tmp_path / "view.avsc").write_text(
+        '{"type": "record", "name": "View", "fields": [{"name": "id", "type": "string"}]}'
+    )
+    fields = {"impression_id": "id", "experiment": {"value": "ads"}, "arm": {"value": "a"}}
+    decoder = decoder_for(impressions={"schema_file": schema, "fields": fields})
+    linked = LINK_MARK + b'"impression_id":"x","experiment":"ads","arm":"b"}'
+    own, from_link, tombstone, damaged = rows_of(decoder, [b"\x02y", linked, None, linked[:-5]])
+    assert (own["impression_id"], from_link["arm"], tombstone, type(damaged)) == ("y", "b", None, str)

@@ -17,7 +17,7 @@ from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.posteriors import write_posteriors
 from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import posterior_after
-from tests.service.calls import decide, metric, path_of, records, refusal
+from tests.service.calls import create, decide, metric, path_of, records, refusal
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until
 
@@ -129,9 +129,19 @@ def test_kafka_down_and_then_redis_too(redis, tmp_path):
         Deployment(kafka.bootstrap, redis.url, tmp_path) as deployment,
     ):
         install(deployment)
-        with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
+        plain = deployment.serve()
+        deployment.configure(link_keys="0123456789abcdef")
+        with (
+            httpx.Client(base_url=plain, timeout=30) as http,
+            httpx.Client(base_url=deployment.serve(), timeout=2) as linked,
+        ):
+            [shown] = decide(linked, create(linked, arms=[{"name": "a", "url": "https://shop.example/"}]))
             kafka.kill()
             redis.kill()
+            assert linked.get(shown["impression_url"]).status_code == 200
+            assert linked.get(shown["click_url"]).headers["location"] == "https://shop.example/"
+            clicked_by = times.now()
+            wait_until(lambda: metric(linked, "link_events_queued") == [1, 2], 10)
             for _ in range(limits.QUEUED_DECISIONS // 10_000 + 1):
                 assert http.post("/v1/decide", json={"experiment": "ads", "count": 10_000}).status_code == 200
             wait_until(lambda: metric(http, "decisions_unpublished_total") == [10_000], 10)
@@ -145,3 +155,18 @@ def test_kafka_down_and_then_redis_too(redis, tmp_path):
             assert metric(http, "decisions_unpublished_total") == [10_300]
             wait_until(lambda: http.post("/v1/clicks", json={"impression_id": 2}).status_code == 202, 30)
             assert not is_stale(http)
+            wait_until(lambda: metric(linked, "link_events_queued") == [0, 0], 30)
+            assert metric(linked, "link_events_lost_total") == [0, 0]
+        clicks = {one["impression_id"]: one for one in records(deployment, "clicks")}
+        assert clicks[shown["impression_id"]]["timestamp"] <= clicked_by
+        assert len(records(deployment, "impressions")) == 2
+
+
+def test_clicks_that_wait_too_long_for_kafka_are_counted_as_lost(deployment):
+    # The wait is an eighth of `remember`.
+    deployment.configure(link_keys="0123456789abcdef", remember="8s", grace="1s")
+    deployment.init()
+    deployment.apply([{"name": "ads", "arms": [{"name": "a", "url": "https://shop.example/"}]}])
+    with httpx.Client(base_url=deployment.serve("--kafka-bootstrap", f"{HOST}:{free_port()}")) as http:
+        assert http.get(decide(http, "ads")[0]["click_url"]).status_code == 302
+        wait_until(lambda: metric(http, "link_events_lost_total", kind="click") == [2], 10)
