@@ -167,6 +167,6 @@ def test_the_links_port_answers_nothing_else(linked, http):
     assert httpx.get(on_main_port).status_code == 302
 
 
-def test_without_link_keys_there_are_no_links(deployment):
+def test_a_links_port_needs_link_keys(deployment):
     refused = deployment.cli("serve", "--links-port", 0, check=False)
     assert refused.returncode and "STREAM_BANDIT_LINK_KEYS" in refused.stderr
