@@ -78,7 +78,9 @@ def simulated(runs: int, only: str) -> list[Row]:
     rows = []
     for name, other, most in COMPARISONS:
         if only in name:
-            played = run_many(plan_for(name).scenario, ["default", other], runs, processes=os.cpu_count())
+            # Its limit is close to 1, which takes more runs to tell.
+            count = runs * (5 if name == "heavy-users" else 1)
+            played = run_many(plan_for(name).scenario, ["default", other], count, processes=os.cpu_count())
             rows.append(_row(name, other, most, [[run.regret for run in each.values()] for each in played]))
     return rows
 

@@ -28,12 +28,12 @@ groups:
           action: Its log names the server. It goes on by itself when that is back.
 
       - alert: StreamBanditConsumerNearMemoryLimit
-        expr: process_resident_memory_bytes > 0.85 * (stream_bandit_memory_limit_bytes > 0)
+        expr: stream_bandit_heap_bytes > 0.85 * (stream_bandit_memory_limit_bytes > 0)
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.instance }} is close to the memory at which it stops."
-          action: Raise memory_limit, run more consumers, or shorten the window.
+          summary: "{{ $labels.instance }} is close to its memory limit, even with its rows on disk."
+          action: See `stream-bandit status`. Free its disk, raise memory_limit, or run more consumers.
 
       - alert: StreamBanditCommitConflicts
         expr: sum(increase(stream_bandit_commit_conflicts_total[5m])) > 0
@@ -117,6 +117,13 @@ groups:
           summary: Some decisions were served, but are missing from the decisions topic.
           action: Check Kafka. Counts do not depend on that topic.
 
+      - alert: StreamBanditLinkEventsLost
+        expr: sum(increase(stream_bandit_link_events_lost_total[5m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: Impressions or clicks from links never reached Kafka.
+          action: Check Kafka. Do not restart services meanwhile, since their buffers are in memory.
+
       - alert: StreamBanditRequestsFailing
         expr: sum(rate(stream_bandit_http_errors_total{status=~"5.."}[5m])) > 0.1
         for: 5m
@@ -152,5 +159,5 @@ groups:
         for: 5m
         labels: {severity: info, team: campaigns}
         annotations:
-          summary: "{{ $labels.arm }} is the winner of {{ $labels.experiment }}."
+          summary: "{{ $labels.experiment }} has a winner{{ with $labels.arm }}: {{ . }}{{ end }}."
           action: Ship it from the dashboard, or leave the experiment to go on learning.

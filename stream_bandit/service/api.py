@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
@@ -78,11 +78,11 @@ def _health_routes(worker: Worker) -> APIRouter:
         return {"status": "ready"}
 
     @routes.get("/metrics", response_class=Response)
-    async def prometheus_metrics() -> Response:
+    async def prometheus_metrics(request: Request) -> Response:
         """In Prometheus's text format."""
         worker.update_metrics()
         worker.standings.keep_fresh()
-        text = await run_in_threadpool(lambda: metrics.render() + generate_latest(worker.standings))
+        text = await run_in_threadpool(lambda: metrics.render() + worker.standings.render(bool(request.user)))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes

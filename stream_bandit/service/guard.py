@@ -45,7 +45,7 @@ class Guard:
         self._last_good_host: bytes | None = None
 
     def check(self, method: bytes, path: str, headers: Mapping[bytes, bytes]) -> Caller | None:
-        """Raises HTTPException. Where there are keys, a route that needs none has no caller."""
+        """Raises HTTPException. A route that needs no key has a caller only if that one may read."""
         if self._has_keys:
             return self._check_key(method, path, headers.get(b"authorization", b""))
         host = headers.get(b"host")
@@ -62,9 +62,9 @@ class Guard:
 
     def _check_key(self, method: bytes, path: str, authorization: bytes) -> Caller | None:
         is_deciding = path in DECIDING_PATHS
-        if not is_deciding and (path in OPEN_PATHS or path.startswith(_OPEN_PREFIXES)):
-            return None
         key = authorization[7:] if authorization[:7].lower() == b"bearer " else b""
+        if not is_deciding and (path in OPEN_PATHS or path.startswith(_OPEN_PREFIXES)):
+            return next((caller for allowed, caller in self._readers if compare_digest(key, allowed)), None)
         only_reads = not is_deciding and method in (b"GET", b"HEAD")
         for allowed, caller in self._deciders if is_deciding else self._readers:
             if compare_digest(key, allowed) and (is_deciding or only_reads or caller.may_change):

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
+from types import SimpleNamespace
 
 import msgspec
-from prometheus_client import Metric
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -40,7 +41,11 @@ class Standings(Collector):
         if self._task:
             self._task.cancel()
 
-    def collect(self) -> Iterator[Metric]:
+    def render(self, may_read: bool) -> bytes:
+        """Which arm won is a result, and so is kept from a caller who may not read reports."""
+        return generate_latest(SimpleNamespace(collect=lambda: self.collect(may_read)))
+
+    def collect(self, may_read: bool = True) -> Iterator[Metric]:
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(
                 f"stream_bandit_experiment_{name}", meaning, labels=["experiment", *labels]
@@ -54,7 +59,7 @@ class Standings(Collector):
                 health.add_metric([name, standing.health], 1)
                 live.add_metric([name], standing.live_arms)
                 if standing.winner:
-                    winner.add_metric([name, standing.winner], 1)
+                    winner.add_metric([name, standing.winner if may_read else ""], 1)
         yield from (health, winner, live)
 
     async def _follow(self) -> None:

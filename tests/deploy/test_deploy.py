@@ -161,6 +161,8 @@ HEALTHY = {
     "progress_timestamp_seconds": "1+60x90",
     "consumer_outages_total": "3x90",
     "memory_limit_bytes": "1000x90",
+    "heap_bytes": "500x90",
+    "link_events_lost_total": "4x90",
     "commit_conflicts_total": "0x70 2x20",
     'events{tally="impressions"}': "0+10000x90",
     'events{tally="clicks"}': "0+200x90",
@@ -191,6 +193,7 @@ FAULTS = {
     "NoService": {"service_ready": "0x90"},
     "SnapshotsStale": {"snapshot_age_seconds": "0+60x90"},
     "DecisionsUnpublished": {"decisions_unpublished_total": "0+1x90"},
+    "LinkEventsLost": {"link_events_lost_total": "0+1x90"},
     "RequestsFailing": {'http_errors_total{status="503"}': "0+600x90"},
     "NoLiveArm": {'experiment_health{experiment="f",health="no_live_arms"}': "1x82 stale 1x8"},
     "ExperimentUnhealthy": {'experiment_health{experiment="f",health="no_clicks"}': "1x90"},
@@ -204,7 +207,6 @@ def test_each_alert_fires_for_its_own_fault_and_none_when_all_is_well(tmp_path):
 
     def case(name, changes, fires=True):
         series = {f"stream_bandit_{metric}": values for metric, values in (HEALTHY | changes).items()}
-        series["process_resident_memory_bytes"] = "500x90"
         firing = {
             "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
             "eval_time": "85m",

@@ -1,6 +1,11 @@
+from types import SimpleNamespace
+
 import httpx
 import pytest
 
+from stream_bandit.service.guard import Guard
+from stream_bandit.service.standings import Standings
+from stream_bandit.settings import Settings
 from tests.service.calls import create, path_of, refusal
 
 DECIDING, MANAGING = "deciding-0123456789", "managing-0123456789"
@@ -73,3 +78,11 @@ def test_a_port_in_use_is_one_line(shared):
     done = shared.cli("serve", "--port", shared.url.rpartition(":")[2], check=False)
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot listen on") and done.stderr.count("\n") == 1
+
+
+def test_metrics_name_a_winner_only_to_a_caller_who_may_read_reports():
+    guard, standings = Guard(Settings(decide_keys=[DECIDING], manage_keys=[MANAGING])), Standings(None)
+    standings._standings = {"ads": SimpleNamespace(health="healthy", live_arms=2, winner="bold")}
+    for key, arm in (("", ""), (DECIDING, ""), (MANAGING, "bold")):
+        caller = guard.check(b"GET", "/metrics", {b"authorization": f"Bearer {key}".encode()})
+        assert f'winner{{arm="{arm}",experiment="ads"}} 1' in standings.render(bool(caller)).decode()
