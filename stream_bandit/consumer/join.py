@@ -33,7 +33,7 @@ _OFFSET_COMMIT_SECONDS = 1.0
 # Unused labels are looked for once there are this many more than twice those that were last in use.
 _SPARE_LABELS = 5_000
 # A restore that takes longer than this goes on behind the counting.
-_RESTORE_SECONDS = 3.0
+_RESTORE_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ _LOOK_SECONDS = 1.0
 _SHARE_OF_MEMORY = 0.8
 _CONTAINER_LIMITS = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
 # Rows on disk are mostly in the system's cache, so more memory than this gains little.
-_MOST_FOR_ROWS = 256 << 20
+_MOST_FOR_ROWS = 128 << 20
 
 
 class MemoryLimit:

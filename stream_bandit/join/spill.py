@@ -29,7 +29,7 @@ class Spill:
 
     def __init__(self, directory: Path | None = None, budget: int = 1 << 40) -> None:
         self.budget = budget
-        self.largest_block = max(budget // 2, _LEAST_LARGEST)
+        self.largest_block = max(budget * 3 // 4, _LEAST_LARGEST)
         # The most keys that one join's filter, which stays in memory, is made for.
         self.filter_capacity = budget
         # Why the last attempt to write failed. Until `relieve` succeeds, all new blocks stay in memory.
