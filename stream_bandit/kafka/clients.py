@@ -74,6 +74,11 @@ def make_producer(settings: Settings, forced: Mapping[str, Any] | None = None) -
     return _build(Producer, settings, _PRODUCER_TUNING, {**_PRODUCER_FORCED, **(forced or {})})
 
 
+def without_idempotence(settings: Settings) -> dict[str, Any]:
+    """For a record that may be written twice, since an idempotent producer takes half a second to start."""
+    return {} if "enable.gapless.guarantee" in settings.kafka else {"enable.idempotence": False}
+
+
 def make_admin(settings: Settings, forced: Mapping[str, Any] | None = None) -> AdminClient:
     return _build(AdminClient, settings, _ADMIN_TUNING, forced or {})
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from stream_bandit.errors import BanditError
+from stream_bandit.kafka.clients import without_idempotence
 from stream_bandit.kafka.compacted import read_compacted
 from stream_bandit.kafka.producer import LastingProducer
 from stream_bandit.settings import Settings
@@ -22,8 +23,7 @@ class _Record(_Versioned):
 
 
 def make_history_producer(settings: Settings) -> LastingProducer:
-    # Writing a copy twice does no harm, and an idempotent producer takes half a second to start.
-    in_order = {"enable.idempotence": False, "max.in.flight.requests.per.connection": 1}
+    in_order = without_idempotence(settings) | {"max.in.flight.requests.per.connection": 1}
     return LastingProducer(
         settings, in_order | {"message.max.bytes": _MOST_BYTES, "message.timeout.ms": 10_000}
     )

@@ -7,7 +7,13 @@ record, and compaction keeps it, as it would not one with a null value.
 from confluent_kafka import KafkaError
 
 from stream_bandit.errors import Unavailable
-from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_errors, make_producer
+from stream_bandit.kafka.clients import (
+    TIMEOUT_SECONDS,
+    describe_error,
+    kafka_errors,
+    make_producer,
+    without_idempotence,
+)
 from stream_bandit.kafka.compacted import read_entries
 from stream_bandit.settings import Settings
 
@@ -22,8 +28,7 @@ def read_published_key(settings: Settings) -> bytes | None:
 
 def publish_key(settings: Settings, key: bytes) -> None:
     """Blocks until Kafka has it."""
-    # Writing it twice does no harm, and an idempotent producer takes half a second to start.
-    producer = make_producer(settings, {"enable.idempotence": False, "linger.ms": 0})
+    producer = make_producer(settings, without_idempotence(settings) | {"linger.ms": 0})
     errors: list[KafkaError | None] = []
     with kafka_errors(settings):
         producer.produce(

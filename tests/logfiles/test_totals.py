@@ -65,7 +65,7 @@ def test_exports_that_repeat_grow_or_overlap_count_once(deployment, send):
     late_click = send(LATER.replace("100,2", "100,3") + "2025-05-04,b,7000000000,1\n")
     assert (late_click.impressions, late_click.clicks) == (7_000_000_000, 2)
     days = in_process(deployment, "report", "banner", "--by", "day", "--csv").splitlines()
-    assert days[3] == "banner,2025-05-02,a,4000,30,30.0,0.0"
+    assert days[3] == "banner,2025-05-02,a,4000,30,30.0,0.0,0,0.0"
 
     apply_experiments(deployment.store, [parse_experiment(BANNER)], 0, reset=["banner"])
     assert send(FIRST).impressions == 8750

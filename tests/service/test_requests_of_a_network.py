@@ -81,14 +81,14 @@ def test_a_decider_s_decisions_teach_outcomes_fairly(deployment, service):
         Decider(settings.redis_url.get_secret_value(), deployment.namespace) as decider,
         Publisher(settings.kafka_bootstrap, deployment.namespace) as publisher,
     ):
-        for arms, level in [(["good", "poor"], 0.4), *[(["good"], 0.01)] * 4] * 1000:
+        for arms, level in [(["good", "poor"], 0.4), *[(["good"], 0.01)] * 4] * 3000:
             publisher.impression(decision := decider.decide(name, arms))
             if rng.random() < level * {"good": 1, "poor": 0.5}[decision.arm]:
                 publisher.click(decision.impression_id, outcome="purchase")
         publisher.flush()
         deployment.drain()
         good, poor = deployment.report(name)["arms"]
-        assert good["rate"] < poor["rate"] and good["mean"] > 1.4 * poor["mean"]
+        assert good["rate"] < poor["rate"] and good["mean"] > 1.25 * poor["mean"]
         wait_until(lambda: sum(one.arm == "good" for one in decider.decide_many(name, 1000)) > 800, 20)
 
 

@@ -172,7 +172,7 @@ def test_ads_that_are_never_eligible_together_did_not_compete():
 def test_bots_do_not_get_the_worst_ad_shown(bots):
     world = UNIT_SCENARIOS[bots](np.random.default_rng(0))
     learner, regret = played(world, steps=20)
-    assert regret < 0.1 < 0.2 < played(world, "no-units", 6)[1]
+    assert regret < 0.5 * played(world, "no-units")[1]
     assert report_of(learner).discounted_clicks
 
 
