@@ -60,18 +60,20 @@ def write_past(deployment: Deployment, count: int) -> None:
 
 
 class Watched:
-    """A consumer, and the most heap that it has been seen to have."""
+    """A consumer or another command, and the most heap that it has been seen to have."""
 
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, *command: object) -> None:
         self._port, self.peak_mib, self._deployment = free_port(), 0.0, deployment
-        self.process: Process = deployment.start("consume", "--metrics-port", self._port)
+        self.process: Process = deployment.start(*(command or ("consume", "--metrics-port", self._port)))
 
     def wait_until(self, is_done) -> None:
         def look() -> bool:
+            if is_done():
+                return True
             self.process.check_running()
             memory = psutil.Process(self.process.pid).memory_info()
             self.peak_mib = max(self.peak_mib, (memory.rss - memory.shared) / 2**20)
-            return is_done()
+            return False
 
         wait_until(look, 900, 0.05)
 
@@ -90,7 +92,28 @@ class Watched:
         return count / (harness.cpu_seconds(self.process.pid) - started)
 
 
+def joined_log(count: int) -> list[Row]:
+    with harness.deployment() as deployment:
+        event_streams.prepare(deployment, HEADLINE)
+        write_past(deployment, count)
+        consumer = Watched(deployment)
+        consumer.wait_until(lambda: tallied(deployment) == count)
+        consumer.process.stop()
+        started, log = (
+            time.monotonic(),
+            Watched(deployment, "log", "banner-0", "--out", deployment.directory / "log.parquet"),
+        )
+        log.wait_until(lambda: f"{count:,} impressions" in log.process.logs())
+        seconds = time.monotonic() - started
+    work = f"`log` of {count:,} impressions, to Parquet"
+    return [Row(work, seconds, "s"), Row(f"{work}: peak heap", log.peak_mib, "MiB")]
+
+
 def run(quick: bool = False) -> list[Row]:
+    return [*remembering(quick), *joined_log(200_000 if quick else 10_000_000)]
+
+
+def remembering(quick: bool) -> list[Row]:
     past, backlog = (1_000_000, 100_000) if quick else (100_000_000, 3_000_000)
     with harness.deployment() as full, harness.deployment() as empty:
         for deployment in (full, empty):

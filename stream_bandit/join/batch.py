@@ -18,6 +18,7 @@ FORMAT = 2
 _MAGIC = b"\xb5SB"
 # Under the 1 MB that brokers accept by default.
 MAX_BYTES = 950_000
+_VALUES_A_CATEGORY = 100
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -105,7 +106,8 @@ class Batch:
         if contexts.size:
             contexts = contexts.renumbered(np.arange(self.rows.size)[indexes], np.arange(rows.size))
         categories, eligible = self.categories, self.eligible
-        if categories:
+        # Beside many rows, the unused categories cost less than finding them.
+        if len(categories) * _VALUES_A_CATEGORY > contexts.values.size:
             codes = np.fromiter(categories, np.float64, len(categories))
             used_codes = codes[isin_sorted(codes, np.sort(contexts.values, None))].astype(np.int64).tolist()
             categories = {code: categories[code] for code in used_codes}
