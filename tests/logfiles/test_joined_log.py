@@ -81,7 +81,9 @@ def test_evaluate_reads_it_with_no_flags(deployment, service, tmp_path, suffix):
             "values": dict.fromkeys(rates, 0.5),
         }
         shown += service.post("/v1/decide", json=request).json()["decisions"]
-    deployment.send("impressions", shown)
+    # A policy learns between periods, so the log must span some.
+    start = times.now() - 100 * len(shown)
+    deployment.send("impressions", [one | {"timestamp": start + 100 * at} for at, one in enumerate(shown)])
     deployment.send(
         "clicks",
         [{"impression_id": one["impression_id"]} for one in shown if rng.random() < rates[one["arm"]]],
