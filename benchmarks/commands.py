@@ -17,10 +17,9 @@ from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.dashboard import routes
 from stream_bandit.models.fitting import fit
-from stream_bandit.store.allocations import allocation_key
+from stream_bandit.store.checkpoints import BEGINNING, Checkpoint, append_delta, shard_of, write_checkpoint
 from stream_bandit.store.installation import read_installation
-from stream_bandit.store.ledger import BEGINNING, Checkpoint, append_delta, shard_of, write_checkpoint
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import allocation_key, write_posteriors
 from stream_bandit.times import DAY, SECOND
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until

@@ -14,7 +14,7 @@ import numpy as np
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import write_posteriors
 from tests.decisions.given import contextual_posterior, posterior_after, random_context
 from tests.support.deployment import Deployment
 

@@ -23,18 +23,18 @@ from stream_bandit.consumer.shards import Shards
 from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import of_arms
 from stream_bandit.counts.table import Cell, Counts
-from stream_bandit.decisions.table import shares
-from stream_bandit.events.columns import Impressions
+from stream_bandit.decisions.draw_table import shares
+from stream_bandit.events.columns import ImpressionColumns
 from stream_bandit.events.digest import requests_of
 from stream_bandit.events.shapes import Impression
 from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.join.labels import Label
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.posterior import Posterior
+from stream_bandit.store.checkpoints import append_delta
 from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import watch_experiments
-from stream_bandit.store.ledger import append_delta
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.retired import retired_keys
 from stream_bandit.times import DAY, SECOND
 from tests.support.deployment import Deployment
@@ -156,7 +156,9 @@ class Year:
             Impression(0, "ads", str(ad), placement=names[at]) for ad, at in zip(ads, placements, strict=True)
         ]
         self._labeller.renew()
-        labels = self._labeller.of_impressions(Impressions.of(events), requests_of(events), times, times)
+        labels = self._labeller.of_impressions(
+            ImpressionColumns.of(events), requests_of(events), times, times
+        )
         labels, cell = np.unique(labels, return_inverse=True)
         return [Label.decode(self._labeller.encoded[label]).cell for label in labels], cell
 

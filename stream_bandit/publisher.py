@@ -14,8 +14,7 @@ from kafka.errors import KafkaConfigurationError, KafkaError, KafkaTimeoutError
 from kafka.partitioner import StickyPartitioner
 
 from stream_bandit import limits
-from stream_bandit.decisions.mismatch import describe_mismatch
-from stream_bandit.decisions.shapes import Decision
+from stream_bandit.decisions.shapes import Decision, describe_mismatch
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.events.shapes import Click, Conversion, Event, Impression, check_integers
 from stream_bandit.settings import load_settings

@@ -286,7 +286,7 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_variables() -> dict[str, Any]:
     """Other programs set variables with this prefix too, as Kubernetes does for a Service of this name. So an
-    unknown one is refused only if it looks like a slip."""
+    unknown one is refused only if it looks like a typo."""
     values: dict[str, Any] = {}
     known = [*Settings.model_fields, "config"]
     for variable, value in sorted(os.environ.items()):

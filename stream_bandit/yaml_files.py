@@ -22,7 +22,7 @@ _SCALARS = {
     "merge": r"<<",
 }
 _NOT_TEXT = {_TAG + kind for kind in ("bool", "int", "float")}
-# The parser's messages for the commonest slips.
+# The parser's messages for the commonest typos.
 _PLAINER = {
     r"found character that cannot start.*": "found a tab, or text that needs quotes; indent with spaces",
     r"did not find expected (key|'-').*": "the indentation does not match the lines above, or a quote ends early",

@@ -10,7 +10,7 @@ from stream_bandit.analysis.shapes import ArmResult, SegmentReport
 from stream_bandit.arrays import Floats
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Counts
-from stream_bandit.decisions.table import shares
+from stream_bandit.decisions.draw_table import shares
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.posterior import Posterior
 

@@ -24,14 +24,14 @@ class Gain(Struct):
     baseline: float
 
 
-class Found(NamedTuple):
+class Gains(NamedTuple):
     """`warning` says why a gain was withheld."""
 
     gain: Gain | None
     warning: str | None = None
 
 
-def over_even_split(rounds: Rounds) -> Found:
+def over_even_split(rounds: Rounds) -> Gains:
     """A digest gives the number of eligible arms, and so what an even split would have done in that very request.
     Without one, a round counts only if all of its arms were in all of its requests."""
     size, weight = rounds.by_round(rounds.logged), rounds.by_round(rounds.weight)
@@ -45,7 +45,7 @@ def over_even_split(rounds: Rounds) -> Found:
             if size @ plain > size @ decided
             else "some eligible arms have been shown too seldom to tell what they would earn."
         )
-        return Found(None, f"The gain over an even split is withheld: {cause}")
+        return Gains(None, f"The gain over an even split is withheld: {cause}")
 
     baseline = scale * rounds.by_round(rounds.weighted_worth)
     squared_weights = np.maximum(scale**2 * rounds.by_round(rounds.weight_squared) - size, 0)
@@ -61,7 +61,7 @@ def over_even_split(rounds: Rounds) -> Found:
     )
 
 
-def over_holdout(experiment: Experiment, rounds: Rounds) -> Found:
+def over_holdout(experiment: Experiment, rounds: Rounds) -> Gains:
     """Over the requests in which the holdout's arm was eligible."""
     held = rounds.by_round(rounds.holdout_impressions)
     others = rounds.by_round(rounds.impressions) - held
@@ -70,7 +70,7 @@ def over_holdout(experiment: Experiment, rounds: Rounds) -> Found:
         rounds.decided, rounds.holdout_eligible, _had_the_holdout(experiment, rounds, both)
     )
     if held @ fair < held @ both / 2:
-        return Found(
+        return Gains(
             None,
             "The gain over the holdout is withheld: its arm was eligible for only some requests, and the "
             f"impressions do not say which. {_FORWARD}",
@@ -123,8 +123,8 @@ def _mean_square(rounds: Rounds, values: Floats | float) -> Floats:
     return ratio(squares, rounds.by_round(rounds.impressions))
 
 
-def _gain(used: Bools, gain: Floats, baseline: Floats, variance: Floats) -> Found:
+def _gain(used: Bools, gain: Floats, baseline: Floats, variance: Floats) -> Gains:
     if not used.any():
-        return Found(None)
+        return Gains(None)
     value, margin = float(gain @ used), _Z95 * float(np.sqrt(variance @ used))
-    return Found(Gain(value, (value - margin, value + margin), float(baseline @ used)))
+    return Gains(Gain(value, (value - margin, value + margin), float(baseline @ used)))

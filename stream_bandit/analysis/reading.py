@@ -18,7 +18,7 @@ from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import read_installation
-from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.store.published import read_posterior
 
 
 class Results(NamedTuple):

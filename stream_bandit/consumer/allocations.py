@@ -15,9 +15,9 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.kafka.allocations import make_allocations_producer
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
-from stream_bandit.store.allocations import write_allocation
 from stream_bandit.store.connection import Store
 from stream_bandit.store.failures import FailureLog
+from stream_bandit.store.published import write_allocation
 from stream_bandit.times import MINUTE, SECOND
 
 _AFTER_A_FIT = SECOND

@@ -14,13 +14,13 @@ from stream_bandit.consumer.sources import Coverage, Source, coverage_of
 from stream_bandit.join.batch import Mark
 from stream_bandit.kafka.cluster import Cluster, OffsetQuery, Partition, Topic, partitions_of
 from stream_bandit.kafka.membership import Membership
-from stream_bandit.kafka.reader import Fetched, OffsetGone, Reader
+from stream_bandit.kafka.reader import Fetched, OffsetGone, PartitionReader
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation, not_installed
 from stream_bandit.store.joins import read_states
 
-_SURVEY_SECONDS = 0.5
+_COVERAGE_SECONDS = 0.5
 _REWIND_SECONDS = 10.0
 _QUICKEST_BEAT_SECONDS = 0.25
 _SLOWEST_BEAT_SECONDS = 5.0
@@ -50,10 +50,10 @@ class SourceAssignment:
         self._guard = LogGuard(settings, store, cluster, installation)
         self._topics = installation.source_topics(settings)
         self._membership = Membership(settings, "route", self._topics)
-        self._reader = Reader(settings, gather_bytes=64_000)
+        self._reader = PartitionReader(settings, gather_bytes=64_000)
         self._coverage: dict[Partition, Coverage] = {}
         self._rewound_at: dict[Partition, float] = {}
-        self._surveyed_at = self._beat_at = self._active_at = 0.0
+        self._coverage_read_at = self._beat_at = self._active_at = 0.0
         self._end_query: tuple[float, OffsetQuery] | None = None
         self._lead = max(settings.grace // 2, _LEAST_LEAD)
 
@@ -69,9 +69,9 @@ class SourceAssignment:
         """Follows the group and the joins. Call it only when all that was read has been acknowledged."""
         self._membership.poll()
         owned = self._membership.partitions
-        if owned != self.sources.keys() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
+        if owned != self.sources.keys() or time.monotonic() - self._coverage_read_at > _COVERAGE_SECONDS:
             self.commit()
-            self._survey({*owned, *partitions_of({name: topics[name] for name in self._topics})})
+            self._read_coverage({*owned, *partitions_of({name: topics[name] for name in self._topics})})
             self._drop(*self.sources.keys() - owned)
             self._open(owned - self.sources.keys())
             self._close_gaps()
@@ -124,12 +124,12 @@ class SourceAssignment:
         """Stored with each committed offset, ahead of its mark. A tool that resets the group does not keep it."""
         return f"{self._installation.id} {self._installation.streams[topic].name} "
 
-    def _survey(self, partitions: set[Partition]) -> None:
+    def _read_coverage(self, partitions: set[Partition]) -> None:
         states = read_states(self._store).values()
         if not states:
             raise not_installed(self._store)
         self._coverage = {at: coverage_of(states, self._installation, at) for at in partitions}
-        self._surveyed_at = time.monotonic()
+        self._coverage_read_at = time.monotonic()
         metrics.LAG.set(
             sum(
                 max(one.end - self._coverage[at].offset, 0)

@@ -19,12 +19,12 @@ from stream_bandit.experiments.unlisted import unlisted_warning
 from stream_bandit.models.fitting import advance, fit
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.settings import Settings
+from stream_bandit.store.checkpoints import read_progress, shard_of
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.failures import RETRY, FailureLog
 from stream_bandit.store.installation import Installation
-from stream_bandit.store.ledger import read_progress, shard_of
-from stream_bandit.store.posteriors import read_posterior, write_posteriors
+from stream_bandit.store.published import read_posterior, write_posteriors
 from stream_bandit.store.sweep import sweep
 
 # Full fits may take this share of the time. Between an experiment's fits, new counts advance its posterior.

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from confluent_kafka import KafkaError, KafkaException
 
 from stream_bandit.kafka.history import encode_history, make_history_producer
-from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.history import read_encoded_history
@@ -29,7 +29,7 @@ class HistoryPublisher:
         self._in_flight = 0
 
     @cached_property
-    def _producer(self) -> LastingProducer:
+    def _producer(self) -> RecoveringProducer:
         return make_history_producer(self._settings)
 
     @property

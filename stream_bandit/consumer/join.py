@@ -19,12 +19,12 @@ from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import PartitionJoin, Step
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.membership import Membership
-from stream_bandit.kafka.reader import OffsetGone, Reader
+from stream_bandit.kafka.reader import OffsetGone, PartitionReader
 from stream_bandit.settings import Settings
+from stream_bandit.store.checkpoints import encode_delta
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Installation
 from stream_bandit.store.joins import Commit, commit_joins, load_join
-from stream_bandit.store.ledger import encode_delta
 from stream_bandit.store.versioned import new_version
 
 _MESSAGES_AT_ONCE = 32
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Owned:
+class OwnedJoin:
     join: PartitionJoin
     # Of the state in Redis that this join follows from.
     version: str
@@ -51,7 +51,7 @@ class _Follower:
     """Reads each partition from the offset that its join asks for."""
 
     def __init__(self, settings: Settings) -> None:
-        self.reader = Reader(settings)
+        self.reader = PartitionReader(settings)
         # The next offset of each partition that is open.
         self.offsets: dict[Partition, int] = {}
         self.unjoined: deque[Any] = deque()
@@ -68,7 +68,7 @@ class Joiner:
     def __init__(
         self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
     ) -> None:
-        self.owned: dict[int, Owned] = {}
+        self.owned: dict[int, OwnedJoin] = {}
         self.memory = MemoryLimit(settings)
         self._topic = settings.topic.shuffle
         self._store = store
@@ -144,9 +144,9 @@ class Joiner:
         for number in self.owned.keys() - assigned:
             del self.owned[number]
         for number in assigned - self.owned.keys():
-            version, state, roster_pages = load_join(self._store, number)
-            join = PartitionJoin(self._labels, state, roster_pages, self.memory.spill)
-            self.owned[number] = Owned(join, version, state.position.offset, time.monotonic())
+            version, state, bitmap_pages = load_join(self._store, number)
+            join = PartitionJoin(self._labels, state, bitmap_pages, self.memory.spill)
+            self.owned[number] = OwnedJoin(join, version, state.position.offset, time.monotonic())
             metrics.RESTORES.inc()
             _log.info(
                 "joining",

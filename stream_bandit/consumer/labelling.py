@@ -16,8 +16,8 @@ from stream_bandit.consumer.memo import Memo, RowMemo
 from stream_bandit.consumer.used_fields import UsedFields
 from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
-from stream_bandit.events.columns import Impressions
-from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, Requests
+from stream_bandit.events.columns import ImpressionColumns
+from stream_bandit.events.digest import DECIDED, HAS_VALUES, KEPT, RequestDetails
 from stream_bandit.events.units import UnitHasher
 from stream_bandit.experiments.definition import DEFAULT_WINDOW, Experiment, StoredExperiment, context_text
 from stream_bandit.join.bots import BusyUnits
@@ -100,7 +100,9 @@ class Labeller:
             self.uses = UsedFields(self._experiments.current)
             self._clear_memos()
 
-    def of_impressions(self, events: Impressions, requests: Requests, arrivals: Ints, times: Ints) -> Ints:
+    def of_impressions(
+        self, events: ImpressionColumns, requests: RequestDetails, arrivals: Ints, times: Ints
+    ) -> Ints:
         self._arrival = int(arrivals[-1])
         columns: list[list[Any] | Ints] = [
             events.experiment,

@@ -11,9 +11,9 @@ from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.consumer.losses import StartAgain
+from stream_bandit.consumer.reporting import StatusReporter
 from stream_bandit.consumer.route import Router
 from stream_bandit.consumer.unit_key import share_unit_key
-from stream_bandit.consumer.watch import Watch
 from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.kafka.writer import WritesLost
@@ -68,21 +68,21 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
         fitter = stack.enter_context(closing(Fitter(settings, store, installation, clock, failures)))
         router = stack.enter_context(closing(Router(settings, store, cluster, installation, clock, failures)))
         joiner = stack.enter_context(closing(Joiner(settings, store, cluster, installation)))
-        watch = stack.enter_context(closing(Watch(store, installation, router, joiner, fitter)))
+        reporter = stack.enter_context(closing(StatusReporter(store, installation, router, joiner, fitter)))
         join_is_behind = False
         while not stopping.is_set():
             try:
                 route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
                 join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned, route_is_behind)
-                watch.step()
+                reporter.step()
                 failures.publish(store)
                 health.looped(_why_unready(router, joiner))
             except WritesLost:
                 raise
             except Unavailable as error:
                 with suppress(Unavailable):
-                    watch.step(error)
+                    reporter.step(error)
                 _wait_out(error, stopping, health)
 
 

@@ -14,9 +14,9 @@ from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.envelopes import Envelopes
 from stream_bandit.consumer.labelling import DEAD_LETTER, IGNORED, Labeller
 from stream_bandit.counts.details import DETAILS, Details
-from stream_bandit.events.columns import Clicks, Impressions
+from stream_bandit.events.columns import ClickColumns, ImpressionColumns
 from stream_bandit.events.decoding import Decoded
-from stream_bandit.events.digest import KEPT, Requests, numbers_of, read_requests
+from stream_bandit.events.digest import KEPT, RequestDetails, numbers_of, read_requests
 from stream_bandit.events.timing import event_times
 from stream_bandit.join.batch import Batch
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
@@ -84,7 +84,7 @@ def _failures(
 
 
 def _only(decoded: Decoded, wanted: Bools) -> Decoded:
-    impressions = Impressions._make(list(compress(column, wanted)) for column in decoded.impressions)
+    impressions = ImpressionColumns._make(list(compress(column, wanted)) for column in decoded.impressions)
     return decoded._replace(impressions=impressions, impressions_at=decoded.impressions_at[wanted])
 
 
@@ -97,7 +97,7 @@ def _pack(decoded: Decoded, envelopes: Envelopes, labeller: Labeller) -> Packed:
     label = np.full(size, IGNORED, np.int32)
     time, number, event = envelopes.record_times.copy(), np.full(size, np.nan), np.zeros(size, np.uint32)
 
-    def fill(events: Impressions | Clicks, places: Ints, numbers: Floats) -> Ints | slice:
+    def fill(events: ImpressionColumns | ClickColumns, places: Ints, numbers: Floats) -> Ints | slice:
         at = slice(None) if len(places) == size and (places[1:] > places[:-1]).all() else places
         # As plain bytes, which NumPy copies far sooner than fields.
         hashes.view("V16")[at] = hash_ids(events.impression_id).view("V16")
@@ -170,7 +170,7 @@ def shuffle(whole: Batch, spread: NDArray[np.uint32]) -> Iterator[tuple[int, Bat
 
 
 def _read_contexts(
-    impressions: Impressions, places: Ints, times: Ints, readers: list[tuple[ContextReader, Ints]]
+    impressions: ImpressionColumns, places: Ints, times: Ints, readers: list[tuple[ContextReader, Ints]]
 ) -> tuple[Contexts, dict[int, str]]:
     """Also the reason for each place whose context has a wrong type."""
     parts = []
@@ -183,7 +183,7 @@ def _read_contexts(
     return Contexts.merged(parts), reasons
 
 
-def _eligible_lists(impressions: Impressions, keys: Keys, experiments: set[str]) -> dict[int, bytes]:
+def _eligible_lists(impressions: ImpressionColumns, keys: Keys, experiments: set[str]) -> dict[int, bytes]:
     listed = zip(keys.tolist(), impressions.experiment, impressions.eligible_arms, strict=True)
     packed = {
         key: msgspec.msgpack.encode(list(map(str, arms)))
@@ -201,13 +201,13 @@ def hash_ids(ids: list[Any]) -> NDArray[np.void]:
     return np.frombuffer(digests, _HASH)
 
 
-def _propensities(impressions: Impressions, requests: Requests) -> Floats:
+def _propensities(impressions: ImpressionColumns, requests: RequestDetails) -> Floats:
     numbers = numbers_of(impressions.propensity)
     numbers[(numbers < _LEAST_PROPENSITY) | (requests.flags & KEPT > 0)] = np.nan
     return numbers
 
 
-def _with_listed_values(requests: Requests, listed: Floats) -> Details | None:
+def _with_listed_values(requests: RequestDetails, listed: Floats) -> Details | None:
     """An impression that gives no value is counted at the one that its arm has now."""
     details = requests.details
     if not np.isnan(listed).all():

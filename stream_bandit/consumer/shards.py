@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.experiments.retirement import retire_idle
-from stream_bandit.store.connection import Store
-from stream_bandit.store.ledger import (
+from stream_bandit.store.checkpoints import (
     Checkpoint,
     CursorLost,
     deltas_after,
@@ -16,6 +15,7 @@ from stream_bandit.store.ledger import (
     shard_of,
     write_checkpoint,
 )
+from stream_bandit.store.connection import Store
 
 # A checkpoint rewrites whole tables, so it waits until the deltas that it frees outweigh those.
 _LEAST_BYTES = 200_000

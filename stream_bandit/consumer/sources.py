@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stream_bandit.join.batch import Mark, Span
+from stream_bandit.join.log_position import Cursor
 from stream_bandit.join.partition import JoinState
-from stream_bandit.join.position import Cursor
 from stream_bandit.kafka.cluster import Partition
 from stream_bandit.store.installation import Installation, Stream
 

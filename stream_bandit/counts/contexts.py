@@ -10,7 +10,7 @@ import numpy as np
 from stream_bandit import limits
 from stream_bandit.arrays import Bools, Floats, Ints
 from stream_bandit.counts import buckets, extremes
-from stream_bandit.counts.impressions import NO_IMPRESSIONS, Impressions
+from stream_bandit.counts.context_rows import NO_IMPRESSIONS, ContextRows
 from stream_bandit.counts.products import Products, by_start, folded, product_keys, products_of
 from stream_bandit.counts.terms import (
     INTERCEPT,
@@ -66,8 +66,8 @@ class ContextCounts:
     shape: FeatureShape
     window: int
     products: list[Products]
-    held: Impressions = NO_IMPRESSIONS
-    sample: Impressions = NO_IMPRESSIONS
+    held: ContextRows = NO_IMPRESSIONS
+    sample: ContextRows = NO_IMPRESSIONS
 
     @classmethod
     def of(
@@ -75,7 +75,7 @@ class ContextCounts:
         arms: list[str],
         shape: FeatureShape,
         window: int,
-        rows: Impressions,
+        rows: ContextRows,
         arrival: Ints,
         sampled: Bools,
     ) -> Self:
@@ -97,8 +97,8 @@ class ContextCounts:
         terms, window = np.unique(np.concatenate([part.terms for part in parts])), parts[-1].window
         parts = [part._renumbered(arms, terms) for part in parts]
         products = by_start(one for part in parts for one in part.products)
-        held = Impressions.joined([part.held for part in parts])
-        sample = Impressions.joined([part.sample for part in parts])
+        held = ContextRows.joined([part.held for part in parts])
+        sample = ContextRows.joined([part.sample for part in parts])
         if sample.size > parts[0].sample.size:
             sample = sample.sampled(window)
         return ContextCounts(arms, terms, max(part.shape for part in parts), window, products, held, sample)
@@ -121,7 +121,7 @@ class ContextCounts:
                 bounds.clip(held.take(~kept)), now, edges
             )
         is_open = counts.sample.time // self.window >= now // self.window - 1
-        sample = Impressions.joined([counts.sample.take(~is_open).newest(), counts.sample.take(is_open)])
+        sample = ContextRows.joined([counts.sample.take(~is_open).newest(), counts.sample.take(is_open)])
         return replace(counts, products=folded(counts.products, now, edges), sample=sample)._without_idle()
 
     def tamed(self, now: int, edges: Sequence[int]) -> ContextCounts:
@@ -177,11 +177,11 @@ class ContextCounts:
             Products(start, end, np.frombuffer(keys, "<i8"), np.frombuffer(values, "<f8"))
             for start, end, keys, values in stored.products
         )
-        held, sample = map(Impressions.decode, (stored.held, stored.sample))
+        held, sample = map(ContextRows.decode, (stored.held, stored.sample))
         terms = np.array(stored.terms, np.int64)
         return cls(stored.arms, terms, stored.shape, stored.window, products, held, sample)
 
-    def _plus_rows(self, rows: Impressions, now: int, edges: Sequence[int]) -> ContextCounts:
+    def _plus_rows(self, rows: ContextRows, now: int, edges: Sequence[int]) -> ContextCounts:
         if not rows.size:
             return self
         design = Design(self.shape, rows.values, rows.position, rows.reward)

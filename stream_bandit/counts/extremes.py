@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bandit.arrays import Bools, Floats
-from stream_bandit.counts.impressions import Impressions
+from stream_bandit.counts.context_rows import ContextRows
 
 # A batch is judged by at most this many of its impressions, and says nothing of a number that fewer than _FEWEST have.
 _MOST_LOOKED_AT, _FEWEST = 512, 16
@@ -40,11 +40,11 @@ class Bounds(NamedTuple):
     is_known: Bools
     reward: float
 
-    def has_odd_number(self, rows: Impressions) -> Bools:
+    def has_odd_number(self, rows: ContextRows) -> Bools:
         numbers = rows.values[:, : len(self.low)]
         return np.asarray(((numbers < self.low) | (numbers > self.high)).any(1))
 
-    def clip(self, rows: Impressions) -> Impressions:
+    def clip(self, rows: ContextRows) -> ContextRows:
         if not rows.size:
             return rows
         # Far out, a reward has the most leverage, so there it counts as no more than an ordinary one.
@@ -55,7 +55,7 @@ class Bounds(NamedTuple):
         return rows._replace(values=values, reward=reward, reward_squared=squared)
 
 
-def stand_out(rows: Impressions, numeric: int) -> Bools:
+def stand_out(rows: ContextRows, numeric: int) -> Bools:
     """The rows of the impressions that have a number or a reward that this batch does not show to be ordinary."""
     found = _beyond_the_rest(rows.key, rows.values[:, :numeric])
     paid = rows.reward.nonzero()[0]
@@ -77,7 +77,7 @@ def _beyond_the_rest(keys: NDArray[np.uint64], numbers: Floats) -> Bools:
     return found
 
 
-def bounds_of(held: Impressions, summed: Spread) -> Bounds:
+def bounds_of(held: ContextRows, summed: Spread) -> Bounds:
     """A value is odd if it is far from the rest and does not recur. `held` is netted, and is not in `summed`."""
     # 1. Each feature's range without its few most extreme values: about one in a thousand at each end.
     numbers = held.values[:, : len(summed.present)].reshape(held.size, len(summed.present))
@@ -103,7 +103,7 @@ def bounds_of(held: Impressions, summed: Spread) -> Bounds:
     return Bounds(low, high, known >= _ENOUGH, float(largest))
 
 
-def still_in_doubt(held: Impressions, bounds: Bounds, is_recent: Bools) -> Bools:
+def still_in_doubt(held: ContextRows, bounds: Bounds, is_recent: Bools) -> Bools:
     """Odd numbers may yet recur, a new feature cannot be judged, and the two largest rewards judge the next."""
     kept = bounds.has_odd_number(held) & is_recent
     kept |= (~np.isnan(held.values[:, : len(bounds.low)]) & ~bounds.is_known).any(1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts
 from stream_bandit.counts import buckets
-from stream_bandit.counts.impressions import Impressions
+from stream_bandit.counts.context_rows import ContextRows
 from stream_bandit.counts.terms import REWARD, Design
 from stream_bandit.times import MINUTE
 
@@ -51,7 +51,7 @@ class Products(NamedTuple):
         return self._replace(keys=keys[keys >= 0], values=self.values[keys >= 0])
 
 
-def products_of(rows: Impressions, design: Design, start: Ints) -> Iterator[Products]:
+def products_of(rows: ContextRows, design: Design, start: Ints) -> Iterator[Products]:
     """One for each arm in each bucket. `start` has each row's bucket."""
     size, order = len(design.terms), np.lexsort((rows.arm, start))
     first, second = np.triu_indices(size)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 
-from stream_bandit.dashboard.aside import Answer
+from stream_bandit.dashboard.report_process import Answer
 
 _LEAST_SECONDS = 1.0
 # An answer is kept this many times as long as the CPU time that it took.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stream_bandit.experiments.changes import quoted
 from stream_bandit.experiments.edits import ORDER, Edit
-from stream_bandit.experiments.history import Action, Entry
+from stream_bandit.experiments.history import Action, HistoryEntry
 from stream_bandit.times import parse_time
 
 _EDITS = 12
@@ -32,7 +32,7 @@ class ShownChange(Struct):
     edits: ShownEdits
 
 
-def shown_change(entry: Entry) -> ShownChange:
+def shown_change(entry: HistoryEntry) -> ShownChange:
     who = entry.by, entry.via
     return ShownChange(
         entry.version, entry.previous, parse_time(entry.time), *who, entry.action, shown_edits(entry.edits)

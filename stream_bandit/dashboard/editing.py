@@ -14,7 +14,7 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.experiments.changes import parse_experiment, quoted, with_arm, with_fields, without_arm
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.history import Conflict, changes_since, overwritten
-from stream_bandit.experiments.slips import look_alike
+from stream_bandit.experiments.typos import look_alike
 from stream_bandit.operations.apply import Change, Editor
 from stream_bandit.store.connection import Store
 from stream_bandit.store.history import read_history
@@ -27,7 +27,7 @@ class Form(Struct):
     arm: dict[str, Any] | None
 
 
-class Outcome(Struct):
+class FormResult(Struct):
     edits: ShownEdits
     # Effects that the author may not expect.
     cautions: list[str]
@@ -61,7 +61,7 @@ class Set(_Request):
         return with_fields(current, **self.fields | {"name": self.name})
 
 
-class Add(_Request):
+class AddArm(_Request):
     arm: str
     fields: dict[str, Any]
 
@@ -71,7 +71,7 @@ class Add(_Request):
         return with_arm(current, self.arm, _with_parsed_payload(self.fields))
 
 
-class Edit(_Request):
+class EditArm(_Request):
     arm: str
     fields: dict[str, Any]
 
@@ -84,7 +84,7 @@ class Edit(_Request):
         return with_arm(current, self.arm, _with_parsed_payload(self.fields))
 
 
-class Remove(_Request):
+class RemoveArm(_Request):
     arm: str
 
     def change(self, current: Experiment) -> Experiment:
@@ -123,7 +123,7 @@ class Revert(_Request):
         return editor.revert(self.name, self.to)
 
 
-_AnyRequest = Create | Set | Add | Edit | Remove | Ship | Archive | Revert
+_AnyRequest = Create | Set | AddArm | EditArm | RemoveArm | Ship | Archive | Revert
 
 
 def read_form(store: Store, name: str, arm: str | None) -> Form:
@@ -135,7 +135,7 @@ def read_form(store: Store, name: str, arm: str | None) -> Form:
     return Form(stored.version, holdout.model_dump() if holdout else None, fields)
 
 
-def perform(editor: Editor, body: bytes) -> Outcome:
+def perform(editor: Editor, body: bytes) -> FormResult:
     """Raises InvalidInput, naming each wrong field, or Conflict."""
     try:
         request: _AnyRequest = msgspec.json.decode(body, type=_AnyRequest)
@@ -150,7 +150,7 @@ def perform(editor: Editor, body: bytes) -> Outcome:
         change = request.make(editor)
     else:
         change = editor.update(request.name, request.change)
-    return Outcome(shown_edits(change.edits), list(_cautions(change)))
+    return FormResult(shown_edits(change.edits), list(_cautions(change)))
 
 
 def _check_unseen(store: Store, seen: str | None, change: Change) -> None:

@@ -16,7 +16,7 @@ from stream_bandit.counts.table import Counts
 from stream_bandit.dashboard.changes import ShownChange, shown_change
 from stream_bandit.dashboard.health import Health, why_idle
 from stream_bandit.dashboard.series import Series, series_of
-from stream_bandit.experiments.history import Entry
+from stream_bandit.experiments.history import HistoryEntry
 from stream_bandit.store.connection import Store
 from stream_bandit.store.history import read_history
 
@@ -69,7 +69,7 @@ def read_experiment_page(store: Store, name: str, span: int | None) -> Experimen
 
 
 def experiment_page(
-    results: Results, span: int | None, now: int, history: Sequence[Entry] = ()
+    results: Results, span: int | None, now: int, history: Sequence[HistoryEntry] = ()
 ) -> ExperimentPage:
     experiment, report = results.stored.definition, abridged(results.report(now))
     # Before its first impression, an arm has only the prior to show.

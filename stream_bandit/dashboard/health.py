@@ -54,17 +54,17 @@ Health = Literal[
 TROUBLES: tuple[Health, ...] = ("no_live_arms", "unlisted", "no_clicks", "crowded", "misfit")
 
 
-class Standing(Struct):
+class Checkup(Struct):
     health: Health
     winner: str | None
     live_arms: int
 
 
-class Survey:
-    """For one thread. `standings` lacks the experiments that it has not come to yet."""
+class HealthChecker:
+    """For one thread. `checkups` lacks the experiments that it has not come to yet."""
 
     def __init__(self, store: Store) -> None:
-        self.standings: dict[str, Standing] = {}
+        self.checkups: dict[str, Checkup] = {}
         self._store = store
         self._definitions = watch_experiments(store)
         self._checked_at: dict[str, float] = {}
@@ -73,11 +73,11 @@ class Survey:
         for name in self._definitions.refresh():
             self._checked_at.pop(name, None)
             if name not in self._definitions.current:
-                self.standings.pop(name, None)
+                self.checkups.pop(name, None)
         return self._definitions.current
 
-    def note(self, name: str, standing: Standing) -> None:
-        self.standings[name], self._checked_at[name] = standing, time.monotonic()
+    def note(self, name: str, checkup: Checkup) -> None:
+        self.checkups[name], self._checked_at[name] = checkup, time.monotonic()
 
     def step(self) -> None:
         """Checks those that changed, then those that have waited longest, for a fifth of a second or so."""
@@ -99,24 +99,24 @@ class Survey:
         name = stored.definition.name
         self._checked_at[name] = time.monotonic()
         try:
-            self.standings[name] = standing_of(
+            self.checkups[name] = checkup_of(
                 stored, retire_idle(stored.definition, counts)[0], now, is_crowded
             )
         except Exception:
             # One that cannot be judged must not hide the health of the others.
-            self.standings.pop(name, None)
+            self.checkups.pop(name, None)
             _log.exception("an experiment's health could not be worked out", extra={"experiment": name})
 
 
-survey_of = functools.cache(Survey)
+checker_of = functools.cache(HealthChecker)
 
 
-def read_standings(store: Store) -> dict[str, Standing]:
-    survey_of(store).step()
-    return survey_of(store).standings
+def read_checkups(store: Store) -> dict[str, Checkup]:
+    checker_of(store).step()
+    return checker_of(store).checkups
 
 
-def standing_of(stored: StoredExperiment, counts: Counts, now: int, is_crowded: bool = False) -> Standing:
+def checkup_of(stored: StoredExperiment, counts: Counts, now: int, is_crowded: bool = False) -> Checkup:
     experiment, states = stored.definition, arm_states(stored, counts, now)
     live = [arm for arm, state in states.items() if state == "live"]
     taught, idle = teaching(experiment, counts), why_idle(stored, states.values())
@@ -136,7 +136,7 @@ def standing_of(stored: StoredExperiment, counts: Counts, now: int, is_crowded: 
         "healthy": True,
     }
     health = next(health for health, found in findings.items() if found)
-    return Standing(health, standing_verdict(experiment, taught, rounds, live).winner, len(live))
+    return Checkup(health, standing_verdict(experiment, taught, rounds, live).winner, len(live))
 
 
 def why_idle(stored: StoredExperiment, states: Collection[str]) -> Health | None:

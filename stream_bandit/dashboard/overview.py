@@ -10,13 +10,13 @@ from stream_bandit.analysis.beliefs import Beliefs
 from stream_bandit.analysis.reading import Results, read_all_results
 from stream_bandit.analysis.report import arm_states
 from stream_bandit.counts import columns
-from stream_bandit.dashboard.health import TROUBLES, Health, Standing, standing_of, survey_of
+from stream_bandit.dashboard.health import TROUBLES, Checkup, Health, checker_of, checkup_of
 from stream_bandit.dashboard.series import traffic_of
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.experiments.slips import plain
+from stream_bandit.experiments.typos import plain
 from stream_bandit.operations.setup_problems import read_setup_problems
+from stream_bandit.store.checkpoints import read_progress
 from stream_bandit.store.connection import Store
-from stream_bandit.store.ledger import read_progress
 from stream_bandit.times import HOUR, MINUTE
 
 PAGE = 24
@@ -52,13 +52,13 @@ class OverviewPage(Struct):
 
 
 def read_overview(store: Store, search: str, page: int, only_troubled: bool = False) -> OverviewPage:
-    survey, now, words = survey_of(store), times.now(), plain(search).split()
-    survey.step()
-    everything = survey.read_definitions()
+    checker, now, words = checker_of(store), times.now(), plain(search).split()
+    checker.step()
+    everything = checker.read_definitions()
 
     def troubled() -> list[str]:
         return sorted(
-            (name for name, one in survey.standings.items() if one.health in TROUBLES), key=_in_order
+            (name for name, one in checker.checkups.items() if one.health in TROUBLES), key=_in_order
         )
 
     found = [
@@ -70,16 +70,16 @@ def read_overview(store: Store, search: str, page: int, only_troubled: bool = Fa
     shown = [everything[name] for name in found[(page - 1) * PAGE : page * PAGE]]
     summaries, problems = [], read_setup_problems(store)
     for results in read_all_results(store, shown):
-        standing = standing_of(results.stored, results.counts, now, is_crowded=bool(results.warnings))
-        survey.note(results.stored.definition.name, standing)
-        summaries.append(_summary_of(results, now, standing, _concern(problems, results.stored)))
+        checkup = checkup_of(results.stored, results.counts, now, is_crowded=bool(results.warnings))
+        checker.note(results.stored.definition.name, checkup)
+        summaries.append(_summary_of(results, now, checkup, _concern(problems, results.stored)))
     return OverviewPage(
         experiments=summaries,
         page=page,
         pages=pages,
         total=len(everything),
         troubled=troubled(),
-        unchecked=len(everything.keys() - survey.standings.keys()),
+        unchecked=len(everything.keys() - checker.checkups.keys()),
         behind=now - (read_progress(store) or now),
         problems=problems,
     )
@@ -96,7 +96,7 @@ def _concern(problems: list[str], stored: StoredExperiment) -> bool:
     return any(problem.startswith(own) or not problem.startswith("experiment ") for problem in problems)
 
 
-def _summary_of(results: Results, now: int, standing: Standing, is_unsure: bool) -> Summary:
+def _summary_of(results: Results, now: int, checkup: Checkup, is_unsure: bool) -> Summary:
     stored, counts, experiment = results.stored, results.counts, results.stored.definition
     live = [arm for arm, state in arm_states(stored, counts, now).items() if state == "live"]
     impressions, clicks = (
@@ -105,9 +105,9 @@ def _summary_of(results: Results, now: int, standing: Standing, is_unsure: bool)
     leader, p_best = Beliefs(experiment, results.posterior, counts, live, now).lead()
     return Summary(
         name=experiment.name,
-        health="unsure" if is_unsure and standing.health == "healthy" else standing.health,
-        winner=standing.winner,
-        live_arms=standing.live_arms,
+        health="unsure" if is_unsure and checkup.health == "healthy" else checkup.health,
+        winner=checkup.winner,
+        live_arms=checkup.live_arms,
         impressions=impressions,
         clicks=clicks,
         per_minute=float(traffic_of(counts, now, MINUTE, 1)[0]),

@@ -13,12 +13,12 @@ from fastapi import APIRouter, Header, HTTPException, Request, Response
 
 from stream_bandit import times
 from stream_bandit.dashboard import editing
-from stream_bandit.dashboard.aside import Answer, Aside, answer_of
 from stream_bandit.dashboard.cache import Cache
 from stream_bandit.dashboard.downloads import read_csv
 from stream_bandit.dashboard.experiment import read_experiment_page
 from stream_bandit.dashboard.overview import read_overview
 from stream_bandit.dashboard.pipeline import Pipeline
+from stream_bandit.dashboard.report_process import Answer, ReportProcess, answer_of
 from stream_bandit.experiments.history import Author
 from stream_bandit.operations.apply import Editor
 from stream_bandit.settings import Settings
@@ -33,7 +33,7 @@ _POLICY = (
 _SPANS = {"1h": times.HOUR, "24h": times.DAY, "30d": 30 * times.DAY}
 
 
-def router(settings: Settings, aside: Aside) -> APIRouter:
+def router(settings: Settings, report_process: ReportProcess) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.get("/")
@@ -47,7 +47,7 @@ def router(settings: Settings, aside: Aside) -> APIRouter:
             return Response(status_code=304, headers=headers)
         return Response(content, headers=headers, media_type=mimetypes.guess_type(path)[0] or "text/plain")
 
-    routes.include_router(_data_routes(settings, aside))
+    routes.include_router(_data_routes(settings, report_process))
     routes.include_router(_editing_routes(settings))
     return routes
 
@@ -61,7 +61,7 @@ def _assets() -> dict[str, bytes]:
     }
 
 
-def _data_routes(settings: Settings, aside: Aside) -> APIRouter:
+def _data_routes(settings: Settings, report_process: ReportProcess) -> APIRouter:
     """For the dashboard's own scripts; their shapes may change with any release."""
     routes = APIRouter(prefix="/dashboard")
     cache, pipeline = Cache(), Pipeline(settings)
@@ -74,19 +74,21 @@ def _data_routes(settings: Settings, aside: Aside) -> APIRouter:
     @routes.get("/experiments")
     async def experiments(search: str = "", page: str = "", trouble: str = "", change: str = "") -> Response:
         asked = search, int(page[:9]) if page.isdecimal() else 1, bool(trouble)
-        return await respond(("experiments", *asked, change), lambda: aside.answer(read_overview, *asked))
+        return await respond(
+            ("experiments", *asked, change), lambda: report_process.answer(read_overview, *asked)
+        )
 
     @routes.get("/experiment")
     async def experiment(name: str = "", span: str = "", change: str = "") -> Response:
         asked = name, _SPANS.get(span)
         return await respond(
-            ("experiment", *asked, change), lambda: aside.answer(read_experiment_page, *asked)
+            ("experiment", *asked, change), lambda: report_process.answer(read_experiment_page, *asked)
         )
 
     @routes.get("/csv")
     async def csv(name: str, by_day: bool = False) -> Response:
         """The file's text, as a JSON string."""
-        return _json((await aside.answer(read_csv, name, by_day)).json)
+        return _json((await report_process.answer(read_csv, name, by_day)).json)
 
     @routes.get("/pipeline")
     async def pipeline_page() -> Response:

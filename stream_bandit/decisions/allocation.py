@@ -8,9 +8,9 @@ from msgspec import Struct
 from pydantic import ValidationError
 
 from stream_bandit import limits
+from stream_bandit.decisions.arm_index import ArmIndex
 from stream_bandit.decisions.chooser import UNSEEN_SEGMENT
-from stream_bandit.decisions.lineup import Lineup
-from stream_bandit.decisions.table import chances
+from stream_bandit.decisions.draw_table import chances
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
 from stream_bandit.models.policies import even_share
@@ -81,11 +81,11 @@ def build_allocation(
     width = max(len(names), 1)
     segments = posterior.segments[: max(0, _MOST_CELLS // (_ROWS[0] * width) - 1)] if names else []
     rows = min(max(_USUAL_CELLS // (width * (len(segments) // 4 + 1)), _ROWS[0]), _ROWS[1])
-    lineup, values = (
-        Lineup(experiment, now, names),
+    arm_index, values = (
+        ArmIndex(experiment, now, names),
         posterior.usual_factors(experiment, names, with_bids=False),
     )
-    usable = np.isin(names, lineup.arms)
+    usable = np.isin(names, arm_index.arms)
 
     def split(segment: str) -> Split:
         if not names:
@@ -93,8 +93,8 @@ def build_allocation(
         scores = posterior.scores(experiment, names, segment, rows, rng)
         rankings = np.lexsort((-scores, -scores * values[:, None]), 0)
         ranks = -rankings.argsort(0)[usable].astype(np.float64)
-        shares = chances(lineup, posterior, ranks, 1.0)[0].tolist() if lineup.arms else []
-        return Split(dict(zip(lineup.arms, shares, strict=True)), rankings.T.tolist())
+        shares = chances(arm_index, posterior, ranks, 1.0)[0].tolist() if arm_index.arms else []
+        return Split(dict(zip(arm_index.arms, shares, strict=True)), rankings.T.tolist())
 
     default = split(UNSEEN_SEGMENT if experiment.segment_by else WHOLE)
     holdout = experiment.holdout

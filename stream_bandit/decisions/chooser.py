@@ -13,9 +13,10 @@ import numpy as np
 
 from stream_bandit import limits
 from stream_bandit.decisions import kernel
+from stream_bandit.decisions.arm_index import ArmIndex
 from stream_bandit.decisions.budget import DrawBudget
+from stream_bandit.decisions.draw_table import DrawTable
 from stream_bandit.decisions.identity import new_id, unit_fraction
-from stream_bandit.decisions.lineup import Lineup
 from stream_bandit.decisions.requests import (
     NoUsableArm,
     as_list,
@@ -26,7 +27,6 @@ from stream_bandit.decisions.requests import (
     plain_numbers,
 )
 from stream_bandit.decisions.shapes import Context, Decision
-from stream_bandit.decisions.table import Table
 from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.models.posterior import WHOLE, Posterior
@@ -44,7 +44,7 @@ _RECORD_BYTES, _read_record = kernel.RECORD.size, kernel.RECORD.unpack_from
 
 @dataclass(slots=True)
 class _InUse:
-    table: Table
+    table: DrawTable
     drawn_at: float
     # Between these times it is used without a second look.
     checked_at: float = 0.0
@@ -71,7 +71,7 @@ class Chooser:
         self._features = Features(experiment.features) if experiment.features else None
         self._segment_of = lru_cache(limits.SEGMENTS, typed=True)(lambda **said: experiment.segment_of(said))
         self._budget, self._rng, self._random = budget, rng, Random(rng.bytes(16)).random
-        self._lineup: Lineup | None = None
+        self._arm_index: ArmIndex | None = None
         self._tables: dict[str, _InUse] = {}
         self._drawing = threading.Lock()
         self._logs_eligible = self.experiment.log_eligible
@@ -108,12 +108,12 @@ class Chooser:
         table = in_use.table
 
         # 2. The request, packed for the kernel.
-        lineup, level, group = table.lineup, 1.0, kernel.BY_CHANCE
-        names = arms if type(arms) is list else lineup.live if arms is None else as_list(arms)
+        arm_index, level, group = table.arm_index, 1.0, kernel.BY_CHANCE
+        names = arms if type(arms) is list else arm_index.live if arms is None else as_list(arms)
         try:
-            ids = lineup.live_ids if arms is None else lineup.pack(names)
-            bids = lineup.pack_numbers(values) if values else b""
-            predicted = lineup.pack_numbers(predictions) if predictions else b""
+            ids = arm_index.live_ids if arms is None else arm_index.pack(names)
+            bids = arm_index.pack_numbers(values) if values else b""
+            predicted = arm_index.pack_numbers(predictions) if predictions else b""
         except ValueError, TypeError, AttributeError, OverflowError, struct.error:
             ids = b""
         if not 0 < len(ids) <= 8 * limits.ARMS:
@@ -182,20 +182,24 @@ class Chooser:
     def _check(self, segment: str, now: float) -> _InUse:
         """The segment's table, drawn afresh if it is out of date."""
         with self._drawing:
-            experiment, posterior, lineup = self.experiment, self.posterior, self._lineup
-            if lineup is None or not lineup.since <= now < lineup.until:
-                lineup = self._lineup = Lineup(experiment, int(now))
+            experiment, posterior, arm_index = self.experiment, self.posterior, self._arm_index
+            if arm_index is None or not arm_index.since <= now < arm_index.until:
+                arm_index = self._arm_index = ArmIndex(experiment, int(now))
             in_use = self._tables.get(segment)
-            if in_use is None or in_use.table.lineup is not lineup or self._is_due(in_use, posterior, now):
+            if (
+                in_use is None
+                or in_use.table.arm_index is not arm_index
+                or self._is_due(in_use, posterior, now)
+            ):
                 if experiment.auto_arms:
-                    lineup.include(
+                    arm_index.include(
                         [*posterior.layout.arms, *([experiment.holdout.arm] if experiment.holdout else [])]
                     )
-                rows = self._budget.spend(len(lineup.arms), now)
+                rows = self._budget.spend(len(arm_index.arms), now)
                 in_use = self._tables[segment] = _InUse(
-                    Table(lineup, posterior, segment, rows, self._rng), now
+                    DrawTable(arm_index, posterior, segment, rows, self._rng), now
                 )
-            in_use.checked_at, in_use.check_by = now, float(min(now + _CHECK_EVERY, lineup.until))
+            in_use.checked_at, in_use.check_by = now, float(min(now + _CHECK_EVERY, arm_index.until))
             return in_use
 
     def _is_due(self, in_use: _InUse, posterior: Posterior, now: float) -> bool:

@@ -8,8 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit import limits
-from stream_bandit.decisions.mismatch import describe_mismatch
-from stream_bandit.decisions.shapes import Context, DecideRequest
+from stream_bandit.decisions.shapes import Context, DecideRequest, describe_mismatch
 from stream_bandit.errors import InvalidInput
 from stream_bandit.events.features import Features
 from stream_bandit.events.shapes import check_integer

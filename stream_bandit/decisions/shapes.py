@@ -1,5 +1,6 @@
 """A request for decisions, and a decision."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -61,3 +62,13 @@ class Decision(Struct, gc=False, omit_defaults=True):
 
 class Decisions(Struct, gc=False):
     decisions: list[Decision]
+
+
+def describe_mismatch(error: Exception, root: str = "") -> str:
+    """msgspec's message with the field in front, as in `arms[2]: expected ...`."""
+    message, _, path = str(error).replace(" - at `key` in `$", " as a name - at `$").partition(" - at `$")
+    field = root + path.removesuffix("`")
+    if named := re.fullmatch(r"Object \w+ (required|unknown) field `(.*)`", message, re.DOTALL):
+        field = f"{field}.{named[2][: limits.NAME_LENGTH]}"
+        message = "is required" if named[1] == "required" else "unknown field"
+    return f"{field.lstrip('.') or 'body'}: {message[0].lower()}{message[1:]}"

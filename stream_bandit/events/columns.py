@@ -14,7 +14,7 @@ from stream_bandit.events.values import convert_each, opened
 from stream_bandit.times import without_leap_second
 
 
-class Impressions(NamedTuple):
+class ImpressionColumns(NamedTuple):
     impression_id: list[Any]
     experiment: list[Any]
     arm: list[Any]
@@ -55,7 +55,7 @@ class Impressions(NamedTuple):
         )
 
 
-class Clicks(NamedTuple):
+class ClickColumns(NamedTuple):
     impression_id: list[Any]
     timestamp: list[Any]
     value: list[Any]
@@ -67,7 +67,7 @@ class Clicks(NamedTuple):
         return cls(*(list(map(attrgetter(name), events)) for name in cls._fields))
 
 
-class Conversions(NamedTuple):
+class ConversionColumns(NamedTuple):
     unit: list[Any]
     unit_hash: list[Any]
     event_id: list[Any]

@@ -11,7 +11,7 @@ import numpy as np
 from stream_bandit import limits
 from stream_bandit.arrays import Bools, Ints
 from stream_bandit.errors import BanditError, InvalidInput
-from stream_bandit.events.columns import Clicks, Conversions, Impressions
+from stream_bandit.events.columns import ClickColumns, ConversionColumns, ImpressionColumns
 from stream_bandit.events.formats.base import Parsed, Registry
 from stream_bandit.events.formats.choice import Formats
 from stream_bandit.events.mapped import Mapper, Message, Scope, Uses
@@ -19,7 +19,11 @@ from stream_bandit.events.mapping import SHAPES, Kind, TopicMapping
 from stream_bandit.events.shapes import LINK_MARK
 from stream_bandit.events.values import Steps, convert_each, pick
 
-_COLUMNS: dict[Kind, Any] = {"impressions": Impressions, "clicks": Clicks, "conversions": Conversions}
+_COLUMNS: dict[Kind, Any] = {
+    "impressions": ImpressionColumns,
+    "clicks": ClickColumns,
+    "conversions": ConversionColumns,
+}
 _DECODE_PLAIN = {kind: msgspec.json.Decoder(shape, strict=False).decode for kind, shape in SHAPES.items()}
 
 
@@ -27,11 +31,11 @@ class Decoded(NamedTuple):
     """A message makes one row, or one for each item of a mapped list. Each `_at` has rows' numbers, and a row that is
     in none of them is ignored."""
 
-    impressions: Impressions
+    impressions: ImpressionColumns
     impressions_at: Ints
-    clicks: Clicks
+    clicks: ClickColumns
     clicks_at: Ints
-    conversions: Conversions
+    conversions: ConversionColumns
     conversions_at: Ints
     reasons_at: dict[int, str]
     # How many rows each message makes.

@@ -33,7 +33,7 @@ _FORM = re.compile(f"{MARK}[0-9a-f]{{{LENGTH - len(MARK)}}}")
 _SHARED = [name for name in FIELDS.names or () if name != "flags"]
 
 
-class Forwarded(Protocol):
+class FromDecision(Protocol):
     """An impression, or the decision that it was made from."""
 
     @property
@@ -44,7 +44,7 @@ class Forwarded(Protocol):
     def prediction(self) -> float | None: ...
 
 
-class Requests(NamedTuple):
+class RequestDetails(NamedTuple):
     """What some impressions say of their requests. `details` is None if they say nothing."""
 
     details: Details | None
@@ -56,11 +56,11 @@ class Requests(NamedTuple):
 
 def read_requests(
     digests: list[str | None], values: list[float | None], predictions: list[float | None]
-) -> Requests:
+) -> RequestDetails:
     size = len(digests)
     flags, has_value = np.zeros(size, np.int64), np.zeros(size, np.bool_)
     if digests.count(None) == values.count(None) == predictions.count(None) == size:
-        return Requests(None, flags, has_value, digests)
+        return RequestDetails(None, flags, has_value, digests)
 
     details = np.zeros(size, DETAILS)
     places, fields = _fields_of(digests)
@@ -71,12 +71,12 @@ def read_requests(
     details["value"], has_value = np.nan_to_num(given), ~np.isnan(given) | (flags & HAS_VALUES > 0)
     details["prediction"] = np.nan_to_num(np.maximum(numbers_of(predictions), LEAST_PREDICTION))
     if flags.all():
-        return Requests(details, flags, has_value, [None] * size)
+        return RequestDetails(details, flags, has_value, [None] * size)
     names = [None if flag else digest for digest, flag in zip(digests, flags.tolist(), strict=True)]
-    return Requests(details, flags, has_value, names)
+    return RequestDetails(details, flags, has_value, names)
 
 
-def requests_of(impressions: Sequence[Forwarded]) -> Requests:
+def requests_of(impressions: Sequence[FromDecision]) -> RequestDetails:
     fields = "eligible_digest", "value", "prediction"
     return read_requests(*([getattr(one, field) for one in impressions] for field in fields))
 

@@ -85,7 +85,7 @@ class Scope:
         return Values([{name: text_of(value) for name, value in headers} for headers in each])
 
 
-class Found(NamedTuple):
+class MappedEvents(NamedTuple):
     """Events as a list for each field, and the reason for each index among them that cannot be used."""
 
     columns: list[list[Any]]
@@ -144,7 +144,7 @@ class Mapper:
                 matching &= holds
         return matching
 
-    def read(self, scope: Scope, wanted: Bools | None, uses: Uses, tell: Tell) -> Found:
+    def read(self, scope: Scope, wanted: Bools | None, uses: Uses, tell: Tell) -> MappedEvents:
         columns: dict[str, list[Any]] = {}
         reasons: dict[int, str] = {}
         for name, sources in self._sources.items():
@@ -170,7 +170,7 @@ class Mapper:
             ]
         if self.kind == "conversions":
             reasons = self._without_unit(columns) | reasons
-        return Found(list(columns.values()), reasons)
+        return MappedEvents(list(columns.values()), reasons)
 
     def _without_unit(self, columns: dict[str, list[Any]]) -> dict[int, str]:
         path = " + ".join(map(str, self._sources["unit_hash" if "unit_hash" in self._given else "unit"]))

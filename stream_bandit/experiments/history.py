@@ -24,7 +24,7 @@ class Author(NamedTuple):
     via: str
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class HistoryEntry(msgspec.Struct, kw_only=True):
     """One change, as it is stored and as `history --json` prints it. A history has the oldest first."""
 
     format: int = FORMAT
@@ -42,7 +42,7 @@ class Entry(msgspec.Struct, kw_only=True):
 
 
 class History(msgspec.Struct):
-    changes: list[Entry]
+    changes: list[HistoryEntry]
 
 
 class Conflict(BanditError):
@@ -52,21 +52,21 @@ class Conflict(BanditError):
 class Overwritten(NamedTuple):
     edit: Edit
     # The change that it would overwrite, if that is on record.
-    entry: Entry | None
+    entry: HistoryEntry | None
 
     def __str__(self) -> str:
         return f"{self.edit}, changed {self.entry.signature}" if self.entry else str(self.edit)
 
 
-def up_to(history: Sequence[Entry], version: str) -> Sequence[Entry]:
+def up_to(history: Sequence[HistoryEntry], version: str) -> Sequence[HistoryEntry]:
     """Without any changes that came after `version`."""
     return history[: next((index for index, entry in enumerate(history) if entry.previous == version), None)]
 
 
-def changes_since(history: Sequence[Entry], version: str, current: str) -> list[Entry] | None:
+def changes_since(history: Sequence[HistoryEntry], version: str, current: str) -> list[HistoryEntry] | None:
     """Those that led from `version` to `current`. None if any is not on record: history is trimmed, and older
     releases keep none."""
-    entries: list[Entry] = []
+    entries: list[HistoryEntry] = []
     reached: str | None = current
     for entry in reversed(history):
         if reached == version or entry.version != reached:
@@ -76,7 +76,7 @@ def changes_since(history: Sequence[Entry], version: str, current: str) -> list[
     return entries[::-1] if reached == version else None
 
 
-def overwritten(edits: Iterable[Edit], unseen: Sequence[Entry] | None) -> list[Overwritten]:
+def overwritten(edits: Iterable[Edit], unseen: Sequence[HistoryEntry] | None) -> list[Overwritten]:
     """Those of `edits` that alter what the `unseen` changes set. If those are not known, any edit may."""
     edits = [edit for edit in edits if edit.field != ORDER]
     if unseen is None:
@@ -87,10 +87,10 @@ def overwritten(edits: Iterable[Edit], unseen: Sequence[Entry] | None) -> list[O
     return [Overwritten(edit, found) for edit in edits if (found := setters.get((edit.arm, edit.field)))]
 
 
-def _setters(entries: Sequence[Entry]) -> dict[_Place, Entry]:
+def _setters(entries: Sequence[HistoryEntry]) -> dict[_Place, HistoryEntry]:
     """The last change to each place, unless that put it back as it was."""
     first: dict[_Place, str] = {}
-    setters: dict[_Place, Entry] = {}
+    setters: dict[_Place, HistoryEntry] = {}
     for entry in entries:
         for place, old, new in (part for edit in entry.edits for part in _parts_of(edit)):
             setters[place] = entry
@@ -109,7 +109,9 @@ def _parts_of(edit: Edit) -> Iterator[tuple[_Place, object, object]]:
         yield from (((edit.arm, field), old.get(field), new.get(field)) for field in old | new)
 
 
-def reverted(stored: StoredExperiment, history: Sequence[Entry], to: str | None) -> tuple[Experiment, bool]:
+def reverted(
+    stored: StoredExperiment, history: Sequence[HistoryEntry], to: str | None
+) -> tuple[Experiment, bool]:
     """The definition, and whether it was archived, at the version `to`, or else before the last change."""
     if to is not None:
         if (entries := changes_since(history, _version_named(history, to), stored.version)) is None:
@@ -126,7 +128,7 @@ def reverted(stored: StoredExperiment, history: Sequence[Entry], to: str | None)
     return undone(stored, [history[-1].edits])
 
 
-def _version_named(history: Sequence[Entry], start: str) -> str:
+def _version_named(history: Sequence[HistoryEntry], start: str) -> str:
     versions = {version for entry in history for version in (entry.version, entry.previous) if version}
     found = [version for version in versions if start and version.startswith(start)]
     if len(found) != 1:

@@ -31,11 +31,11 @@ def describe_unlisted(experiment: Experiment, arms: set[str]) -> str | None:
             f"All recent impressions name arms that are not listed: {_some(unlisted)}. The listed ones, "
             f"{_some(set(listed))}, learn nothing from them."
         )
-    # An arm that was taken off the list still has a few impressions, which is no slip.
+    # An arm that was taken off the list still has a few impressions, which is no typo.
     by_spelling = {_loosely(name): name for name in listed}
-    if slips := {name for name in unlisted if _loosely(name) in by_spelling}:
-        meant = {by_spelling[_loosely(name)] for name in slips}
-        return f"Impressions name {_some(slips)}, where the experiment lists {_some(meant)}. Names must match exactly."
+    if typos := {name for name in unlisted if _loosely(name) in by_spelling}:
+        meant = {by_spelling[_loosely(name)] for name in typos}
+        return f"Impressions name {_some(typos)}, where the experiment lists {_some(meant)}. Names must match exactly."
     return None
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from stream_bandit.arrays import Floats, Ints, run_starts, stack
 from stream_bandit.counts import columns
+from stream_bandit.counts.context_rows import ContextRows
 from stream_bandit.counts.contexts import ContextCounts
-from stream_bandit.counts.impressions import Impressions
 from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.table import Counts, pack_keys, unpack_keys
 from stream_bandit.join.contexts import HeldContexts
@@ -44,7 +44,7 @@ class Contextual(NamedTuple):
     values: Floats
 
 
-class Change(NamedTuple):
+class CountChange(NamedTuple):
     shown: Shown
     # The impressions that have a reward, and what it is.
     clicked: Shown | None
@@ -58,7 +58,7 @@ def counted_time(stamp: Ints, arrival: Ints) -> Ints:
     return np.where(stamp > arrival + _MOST_SKEW, arrival, np.maximum(stamp, 0))
 
 
-def change_of(contribution: Contribution, sign: float, labels: Labels, contexts: HeldContexts) -> Change:
+def change_of(contribution: Contribution, sign: float, labels: Labels, contexts: HeldContexts) -> CountChange:
     """With a sign of -1, it takes back what these rows contributed before new rows joined them."""
     rows, impressions, credits, conversions, own_sign = contribution
 
@@ -95,10 +95,10 @@ def change_of(contribution: Contribution, sign: float, labels: Labels, contexts:
         values = contexts.find(rows.serial[these])
         contextual = Contextual(label, key, time, rows.arrival[these], rewards[these], signs, values)
     clicked = None if credits is None else shown(credits.impression)
-    return Change(shown(impressions), clicked, credits, others, contextual)
+    return CountChange(shown(impressions), clicked, credits, others, contextual)
 
 
-def to_counts(changes: Sequence[Change], labels: Labels) -> dict[str, Counts]:
+def to_counts(changes: Sequence[CountChange], labels: Labels) -> dict[str, Counts]:
     """By generation. All experiments are summed together and then parted, so that many cost as little as one."""
     if not changes:
         return {}
@@ -194,7 +194,7 @@ def _context_counts(rows: Contextual, labels: Labels) -> ContextCounts:
     window = latest.window + latest.conversion_window * latest.is_paid_by_conversions
     assert shape is not None
     sums = rows.sign * 1.0, rows.sign * rows.reward, rows.sign * rows.reward**2
-    impressions = Impressions(
+    impressions = ContextRows(
         arm[which], rows.key, rows.time, labels.position[rows.label], *sums, rows.values[:, : sum(shape)]
     )
     sampled = np.array([label.is_sampled for label in described])[which]

@@ -11,13 +11,13 @@ import numpy as np
 
 from stream_bandit.arrays import Bools, hash_order, isin_sorted
 from stream_bandit.join.batch import Batch, Mark, Role
-from stream_bandit.join.changes import Change, change_of
+from stream_bandit.join.bitmap import HeldBitmap
+from stream_bandit.join.changes import CountChange, change_of
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.forwarding import Forwarded
 from stream_bandit.join.labels import Kind, Labels
-from stream_bandit.join.memory import Memory
-from stream_bandit.join.position import Position
-from stream_bandit.join.roster import Roster
+from stream_bandit.join.log_position import LogPosition
+from stream_bandit.join.remembered import Remembered
 from stream_bandit.join.rows import Rows, concatenate
 from stream_bandit.join.rules import UNMATCHED, Resolution, Tally, resolve
 from stream_bandit.join.spill import Spill
@@ -29,12 +29,12 @@ _ROWS_A_SWEEP = 1_000_000
 
 
 class JoinState(msgspec.Struct, array_like=True):
-    position: Position = msgspec.field(default_factory=Position)
+    position: LogPosition = msgspec.field(default_factory=LogPosition)
     tallies: list[int] = []
     # When a row last arrived for an id or a unit that has too many.
     flooded_at: int = 0
     # The rows after this were counted ahead of a restore, as if there were none before it.
-    split: Position | None = None
+    split: LogPosition | None = None
 
     def __post_init__(self) -> None:
         self.tallies += [0] * (len(Tally) - len(self.tallies))
@@ -50,10 +50,10 @@ class Step(NamedTuple):
     """What must be stored together: the changes to the counts, and all that a new owner needs to go on. `forwarded`
     must be in the shuffle topic before that."""
 
-    changes: list[Change]
+    changes: list[CountChange]
     state: bytes
     watermark: int
-    roster_pages: dict[int, bytes]
+    bitmap_pages: dict[int, bytes]
     forwarded: list[Forwarded]
     forwarded_until: int
 
@@ -62,23 +62,23 @@ class _Layer:
     """Rows that have been counted together. `unsettled` has those read since, for each of the two memories."""
 
     def __init__(self, labels: Labels, spill: Spill) -> None:
-        self.ids, self.units = Memory(resolve, labels, spill), Memory(resolve_units, labels, spill)
-        self.unsettled: dict[Memory, list[tuple[Rows, Contexts]]] = {self.ids: [], self.units: []}
+        self.ids, self.units = Remembered(resolve, labels, spill), Remembered(resolve_units, labels, spill)
+        self.unsettled: dict[Remembered, list[tuple[Rows, Contexts]]] = {self.ids: [], self.units: []}
 
     @property
     def size(self) -> int:
         return self.ids.held.size + self.units.held.size
 
-    def take_unsettled(self, memory: Memory) -> tuple[Rows, Contexts]:
+    def take_unsettled(self, memory: Remembered) -> tuple[Rows, Contexts]:
         parts, self.unsettled[memory] = self.unsettled[memory], []
         return concatenate([rows for rows, _ in parts]), Contexts.merged([one for _, one in parts])
 
 
 @dataclass
 class _Restore:
-    """A stretch of the log to read again, for those of its rows that the roster has."""
+    """A stretch of the log to read again, for those of its rows that the bitmap has."""
 
-    position: Position
+    position: LogPosition
     stop: int
     layer: _Layer
 
@@ -88,9 +88,9 @@ class PartitionJoin:
     None. `settle` as often as results are wanted."""
 
     def __init__(
-        self, labels: Labels, state: JoinState, roster_pages: Mapping[int, bytes], spill: Spill | None = None
+        self, labels: Labels, state: JoinState, bitmap_pages: Mapping[int, bytes], spill: Spill | None = None
     ) -> None:
-        self.roster = Roster(roster_pages)
+        self.bitmap = HeldBitmap(bitmap_pages)
         self.position = state.position
         self._labels, self._spill = labels, spill or Spill()
         self._tallies = np.array([*state.tallies, 0])
@@ -100,12 +100,12 @@ class PartitionJoin:
         # Time stands still while the rows are in two layers.
         counted_to = state.split or state.position
         self._closed_until = counted_to.closed_until
-        self._changes: list[Change] = []
+        self._changes: list[CountChange] = []
         self._forwarded: list[Forwarded] = []
         self._awaits_restore = False
 
         self._layer = self._older = _Layer(labels, self._spill)
-        self._restores = [_Restore(self.roster.start() or counted_to, counted_to.offset, self._older)]
+        self._restores = [_Restore(self.bitmap.start() or counted_to, counted_to.offset, self._older)]
         if state.split:
             self._layer = _Layer(labels, self._spill)
             self._restores.insert(0, _Restore(state.split.copy(), state.position.offset, self._layer))
@@ -129,7 +129,7 @@ class PartitionJoin:
 
     @property
     def index_bytes(self) -> int:
-        return self.roster.nbytes + sum(memory.held.index_bytes for memory in self._memories)
+        return self.bitmap.nbytes + sum(memory.held.index_bytes for memory in self._memories)
 
     def count_ahead(self) -> None:
         """Lets counting go on during the restore. Until that ends, new rows meet only each other."""
@@ -175,7 +175,7 @@ class PartitionJoin:
         self._catch_up()
         if may_sweep and not self._split:
             self._sweep()
-        pages = self.roster.take_changed()
+        pages = self.bitmap.take_changed()
         if self.position.offset == self._settled_at and not pages and was_split == (self._split is not None):
             return None
         self._settled_at = self.position.offset
@@ -196,11 +196,11 @@ class PartitionJoin:
             memory.held.mark_labels(used)
 
     @property
-    def _memories(self) -> list[Memory]:
+    def _memories(self) -> list[Remembered]:
         return [memory for layer in {self._older, self._layer} for memory in (layer.ids, layer.units)]
 
     def _read(
-        self, position: Position, offset: int, batch: Batch | None, layer: _Layer
+        self, position: LogPosition, offset: int, batch: Batch | None, layer: _Layer
     ) -> tuple[Bools, Bools]:
         """Numbers the batch's new events. Returns which rows were new, and which of those were events."""
         watermark, units_closed_until = position.watermark, position.units_closed_until
@@ -233,7 +233,7 @@ class PartitionJoin:
     def _restore(self, layer: _Layer) -> None:
         for memory in (layer.ids, layer.units):
             rows, contexts = layer.take_unsettled(memory)
-            rows = rows.where(self.roster.holds(rows.serial))
+            rows = rows.where(self.bitmap.holds(rows.serial))
             memory.restore(rows, contexts.renumbered(rows.serial, rows.serial), self._closed_until)
 
     def _catch_up(self, counted: np.ndarray | None = None) -> None:
@@ -267,7 +267,7 @@ class PartitionJoin:
 
     def _admit(
         self,
-        memory: Memory,
+        memory: Remembered,
         held: Rows,
         new: Rows,
         counted: np.ndarray | None = None,
@@ -292,12 +292,12 @@ class PartitionJoin:
             keep |= (rows.arrival > certain_until) & ~resolution.is_flooded
             keep &= resolution.closes >= self._closed_until
         was_entered = was_held | are_entered
-        self.roster.enter(rows.serial[keep & ~was_entered], self._before_unsettled)
-        self.roster.strike(rows.serial[was_entered & ~keep])
+        self.bitmap.add(rows.serial[keep & ~was_entered], self._before_unsettled)
+        self.bitmap.remove(rows.serial[was_entered & ~keep])
         memory.contexts.forget(rows.serial[~keep])
         memory.held.insert(rows.where(keep))
 
-    def _count(self, memory: Memory, rows: Rows, sign: int) -> Resolution:
+    def _count(self, memory: Remembered, rows: Rows, sign: int) -> Resolution:
         resolution = memory.resolve(rows, sign, self._closed_until)
         self._tallies += sign * np.bincount(resolution.tally, minlength=len(self._tallies))
         self._changes += (
@@ -325,5 +325,5 @@ class PartitionJoin:
             (self._layer.units, min(self.position.units_closed_until, self._closed_until)),
         ):
             while swept < _ROWS_A_SWEEP and (rows := memory.sweep(until)) is not None:
-                self.roster.strike(rows.serial)
+                self.bitmap.remove(rows.serial)
                 swept += rows.size

@@ -10,23 +10,23 @@ from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error, kafka_e
 from stream_bandit.settings import Settings
 
 
-class Entry(NamedTuple):
+class Record(NamedTuple):
     written_at: int
     value: bytes
     headers: dict[str, Any]
 
 
-def read_compacted(settings: Settings, topic: str) -> list[Entry]:
+def read_compacted(settings: Settings, topic: str) -> list[Record]:
     """The newest entry of each key that is not deleted. Blocks until the whole topic is read."""
     return [entry for entry in read_entries(settings, topic).values() if entry.value]
 
 
-def read_entries(settings: Settings, topic: str) -> dict[bytes | None, Entry]:
+def read_entries(settings: Settings, topic: str) -> dict[bytes | None, Record]:
     """The same by key, with those whose value is null or empty."""
     # The broker holds the fetch that finds the end for as long as it may wait.
     forced = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 5}
     # By key and partition.
-    last: dict[tuple[bytes | None, int | None], Entry] = {}
+    last: dict[tuple[bytes | None, int | None], Record] = {}
     with kafka_errors(settings), closing(make_consumer(settings, "reader", forced)) as consumer:
         unread = set(consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions)
         if not unread:
@@ -36,7 +36,7 @@ def read_entries(settings: Settings, topic: str) -> dict[bytes | None, Entry]:
             if (message := consumer.poll(2 * TIMEOUT_SECONDS)) is None:
                 raise Unavailable(f"Kafka at {settings.kafka_bootstrap} did not deliver {topic}")
             if (error := message.error()) is None:
-                last[message.key(), message.partition()] = Entry(
+                last[message.key(), message.partition()] = Record(
                     message.timestamp()[1], message.value() or b"", dict(message.headers() or ())
                 )
             elif error.code() == KafkaError._PARTITION_EOF:

@@ -5,7 +5,7 @@ import msgspec
 from stream_bandit.errors import BanditError
 from stream_bandit.kafka.clients import without_idempotence
 from stream_bandit.kafka.compacted import read_compacted
-from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
 
 FORMAT = 1
@@ -22,9 +22,9 @@ class _Record(_Versioned):
     entries: list[bytes]
 
 
-def make_history_producer(settings: Settings) -> LastingProducer:
+def make_history_producer(settings: Settings) -> RecoveringProducer:
     in_order = without_idempotence(settings) | {"max.in.flight.requests.per.connection": 1}
-    return LastingProducer(
+    return RecoveringProducer(
         settings, in_order | {"message.max.bytes": _MOST_BYTES, "message.timeout.ms": 10_000}
     )
 

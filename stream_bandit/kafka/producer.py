@@ -14,7 +14,7 @@ from stream_bandit.settings import Settings
 _log = logging.getLogger("stream_bandit.kafka")
 
 
-class LastingProducer:
+class RecoveringProducer:
     """For one thread. After a fatal error the client takes nothing more, and raises from whichever call polls.
 
     This then starts another client. Each message that the old one held gets a delivery report, so callers see only

@@ -30,7 +30,7 @@ class Fetched(NamedTuple):
     is_full: bool
 
 
-class Reader:
+class PartitionReader:
     def __init__(self, settings: Settings, gather_bytes: int = 1) -> None:
         """Brokers hold back a fetch for a moment until it has `gather_bytes`, which saves both sides CPU."""
         self._settings = settings
@@ -83,7 +83,7 @@ def scan(
     remaining = {partition for partition, start in starts.items() if start < stops[partition]}
     if not remaining:
         return
-    reader = Reader(settings)
+    reader = PartitionReader(settings)
     try:
         reader.open({partition: starts[partition] for partition in remaining})
         heard_at = time.monotonic()

@@ -6,7 +6,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.kafka.clients import TIMEOUT_SECONDS
-from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
 
 
@@ -19,7 +19,7 @@ class Writer:
         self._server = f"Kafka at {settings.kafka_bootstrap}"
         self._on_written = on_written
         self._failure: str | None = None
-        self._producer = LastingProducer(
+        self._producer = RecoveringProducer(
             settings,
             {
                 # Retry for ever: giving up on one message would leave a hole before the next.

@@ -4,23 +4,23 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from confluent_kafka import Producer
 from rich.console import Console
 from rich.live import Live
 
 from stream_bandit.analysis.reading import read_report
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.local import demo_screen
-from stream_bandit.local.embedded import embedded_broker
 from stream_bandit.local.env_file import KAFKA_VARIABLE, NAMESPACE_VARIABLE, REDIS_VARIABLE, write_env
 from stream_bandit.local.ports import HOST
 from stream_bandit.local.process import Process
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.local.services import forget_variables, running_services, service_port, until_interrupted
-from stream_bandit.local.visitors import CLICK_RATES, EXPERIMENT, Visitors
+from stream_bandit.local.visitors import CLICK_RATES, EXPERIMENT, DemoTraffic
 from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.operations.install import install
 from stream_bandit.settings import ENV_PREFIX, load_settings
@@ -59,12 +59,12 @@ def run_demo(seconds: float | None, port: int | None) -> None:
             processes = [redis.process, *stack.enter_context(running_services(store, directory, port))]
         write_env(directory, variables)
         demo_screen.print_welcome(console, f"http://{HOST}:{port}", directory / "env")
-        _send_traffic(console, store, Visitors(f"{HOST}:{port}"), processes, seconds)
+        _send_traffic(console, store, DemoTraffic(f"{HOST}:{port}"), processes, seconds)
     console.print(f"\nStopped. To keep your data, run `{demo_screen.own_command()} dev`.", soft_wrap=True)
 
 
 def _send_traffic(
-    console: Console, store: Store, visitors: Visitors, processes: Sequence[Process], seconds: float | None
+    console: Console, store: Store, visitors: DemoTraffic, processes: Sequence[Process], seconds: float | None
 ) -> None:
     started = time.monotonic()
     end = math.inf if seconds is None else started + seconds
@@ -86,3 +86,16 @@ def _send_traffic(
             if now >= end:
                 return
             time.sleep(_VISIT_SECONDS)
+
+
+@contextmanager
+def embedded_broker() -> Iterator[str]:
+    """librdkafka's mock broker. It starts at once, but keeps only 5 MiB a partition and has no admin calls.
+
+    Yields its address, which other processes can use too. It lives in threads of this one."""
+    host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (broker,) = host.list_topics(timeout=10).brokers.values()
+    try:
+        yield f"{broker.host}:{broker.port}"
+    finally:
+        host.close()

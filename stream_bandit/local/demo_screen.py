@@ -13,7 +13,7 @@ from rich.text import Text
 from stream_bandit.analysis.shapes import Report
 from stream_bandit.analysis.terminal import printable
 from stream_bandit.local.process import STREAM_BANDIT
-from stream_bandit.local.visitors import CLICK_RATES, EXPERIMENT, VISITS_PER_SECOND, Visitors, click_rate
+from stream_bandit.local.visitors import CLICK_RATES, EXPERIMENT, VISITS_PER_SECOND, DemoTraffic, click_rate
 
 _ARMS_SHOWN = 12
 
@@ -40,7 +40,7 @@ def print_welcome(console: Console, url: str, env_file: Path) -> None:
         console.print(Text.assemble((f"{name:<16}", "bold"), (line, "cyan")), soft_wrap=True)
 
 
-def results(report: Report, visitors: Visitors, elapsed: float, width: int) -> Group:
+def results(report: Report, visitors: DemoTraffic, elapsed: float, width: int) -> Group:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("Ad", no_wrap=True, max_width=24)
     for heading in ("True", "Learned", "Shown", "Clicks", "P(best)", "Traffic"):
@@ -66,7 +66,7 @@ def results(report: Report, visitors: Visitors, elapsed: float, width: int) -> G
     )
 
 
-def _remarks(report: Report, visitors: Visitors) -> list[Text]:
+def _remarks(report: Report, visitors: DemoTraffic) -> list[Text]:
     remarks = []
     if (gain := report.gain_over_even_split) and gain.interval[0] > 0:
         remarks.append(Text(f"About {gain.value:,.0f} more clicks than an even split would have got."))

@@ -7,9 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stream_bandit.errors import InvalidInput
-from stream_bandit.local.ports import HOST, free_port, is_free
+from stream_bandit.local.ports import HOST, answers, free_port, is_free
 from stream_bandit.local.process import STREAM_BANDIT, Process
-from stream_bandit.local.readiness import answers
 from stream_bandit.store.connection import Store
 from stream_bandit.store.presence import read_consumers
 

@@ -21,7 +21,7 @@ def click_rate(arm: str) -> float:
     return CLICK_RATES.get(arm) or round(random.Random(arm).uniform(0.01, 0.12), 3)
 
 
-class Visitors:
+class DemoTraffic:
     def __init__(self, address: str) -> None:
         self._connection = HTTPConnection(address, timeout=10)
         self._last_visit = time.monotonic()

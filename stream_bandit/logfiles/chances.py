@@ -10,8 +10,8 @@ from stream_bandit.arrays import Floats, Ints, run_starts
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.decisions import kernel
-from stream_bandit.decisions.lineup import Lineup
-from stream_bandit.decisions.table import Table
+from stream_bandit.decisions.arm_index import ArmIndex
+from stream_bandit.decisions.draw_table import DrawTable
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.logfiles.columns import CONTEXT
 from stream_bandit.logfiles.periods import BETWEEN_ARMS, Periods
@@ -109,7 +109,7 @@ class _Learner:
         tables = periods.sums.select("start", *periods.context).n_unique()
         most_rows = _MOST_ROWS if periods.by_list is None else _MOST_ROWS_FOR_LISTS
         self._rows = min(max(_DRAWS // (tables * len(periods.arms)), 16), most_rows)
-        self._lineup = Lineup(self._experiment, 0)
+        self._arm_index = ArmIndex(self._experiment, 0)
         self._counts, self._posterior = Counts(), Posterior.empty()
         self._rng = np.random.default_rng(0)
 
@@ -143,12 +143,14 @@ class _Learner:
         now = self._time(start) + self._experiment.window
         self._counts.fold(now)
         self._posterior = fit(self._experiment, self._counts, now, self._posterior)
-        ids = np.frombuffer(self._lineup.live_ids, f"V{kernel.ID.size}")[requests.arm].tobytes()
+        ids = np.frombuffer(self._arm_index.live_ids, f"V{kernel.ID.size}")[requests.arm].tobytes()
         cuts = [0, *(np.bincount(requests.request).cumsum() * kernel.ID.size).tolist()]
         chances, drawn_for = [], None
         for segment, first, stop in zip(requests.segment.tolist(), cuts, cuts[1:], strict=False):
             if segment != drawn_for:
-                table = Table(self._lineup, self._posterior, self.segments[segment], self._rows, self._rng)
+                table = DrawTable(
+                    self._arm_index, self._posterior, self.segments[segment], self._rows, self._rng
+                )
                 drawn_for = segment
             chances.append(kernel.chances_of(table.draws, table.facts, table.settings, ids[first:stop], 1))
         return np.concatenate(chances, axis=1).ravel()

@@ -14,7 +14,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.join.batch import Batch
-from stream_bandit.join.changes import Change, Shown, counted_time
+from stream_bandit.join.changes import CountChange, Shown, counted_time
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.rows import as_details
 from stream_bandit.join.spill import Block, Spill
@@ -109,7 +109,7 @@ class Entries:
             )
         self._requests.add(requests)
 
-    def add(self, changes: Sequence[Change]) -> None:
+    def add(self, changes: Sequence[CountChange]) -> None:
         for shown, clicked, credits, others, _ in changes:
             self._add(shown, {columns.IMPRESSIONS: np.ones(len(shown.time))})
             if clicked is not None and credits is not None:

@@ -36,7 +36,7 @@ class Evaluation(Struct):
     warnings: list[str]
 
 
-class Weights(NamedTuple):
+class ImportanceWeights(NamedTuple):
     """Over all rows, of w = chance / propensity."""
 
     rows: float
@@ -58,8 +58,8 @@ class Weights(NamedTuple):
 class Sums(NamedTuple):
     """Over all rows, with r for the click."""
 
-    weights: Weights
-    even_weights: Weights
+    weights: ImportanceWeights
+    even_weights: ImportanceWeights
     clicks: float
     # Of w r and w² r.
     weighted_clicks: float
@@ -98,7 +98,9 @@ def sums_of(periods: Iterable[pl.DataFrame]) -> Sums:
     count, weight, squares, even_weight, even_squares, *others = by_period[:, :-2].sum(axis=0).tolist()
     most, even_most = by_period[:, -2:].max(axis=0).tolist()
     return Sums(
-        Weights(count, weight, squares, most), Weights(count, even_weight, even_squares, even_most), *others
+        ImportanceWeights(count, weight, squares, most),
+        ImportanceWeights(count, even_weight, even_squares, even_most),
+        *others,
     )
 
 

@@ -23,7 +23,7 @@ PARQUET_ROWS = 250_000
 _HEAD_BYTES = 256 * 1024
 
 
-class Table(Protocol):
+class LogTable(Protocol):
     names: list[str]
 
     def blocks(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -44,7 +44,9 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_table(path: Path, is_header: Callable[[list[str]], bool], encoding: str | None) -> Iterator[Table]:
+def open_table(
+    path: Path, is_header: Callable[[list[str]], bool], encoding: str | None
+) -> Iterator[LogTable]:
     """The contents decide the format. `is_header` tells a CSV's header from the titles above it."""
     with open_bytes(path) as file, ExitStack() as stack:
         head = file.read(_HEAD_BYTES)

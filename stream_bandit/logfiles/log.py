@@ -12,7 +12,7 @@ from stream_bandit.errors import InvalidInput
 from stream_bandit.logfiles.blocks import one_ahead
 from stream_bandit.logfiles.cleaning import Cleaner
 from stream_bandit.logfiles.columns import Given, find, match, resolve
-from stream_bandit.logfiles.files import Table, open_table
+from stream_bandit.logfiles.files import LogTable, open_table
 from stream_bandit.logfiles.seen_ids import SeenIds
 from stream_bandit.logfiles.split import Split, propensities_of, with_split
 from stream_bandit.logfiles.total_rows import TotalRows, with_other_columns
@@ -91,7 +91,7 @@ class Log:
         left_out = {"repeat an earlier row's id": repeated_ids, "sum up other rows": totals.summaries}
         self.notes = [f"{rows:,} rows {why}, and are left out" for why, rows in left_out.items() if rows]
 
-    def _open(self) -> AbstractContextManager[Table]:
+    def _open(self) -> AbstractContextManager[LogTable]:
         return open_table(
             self.path, lambda names: find("arm", self.columns, names) is not None, self.encoding
         )

@@ -8,8 +8,8 @@ from stream_bandit.arrays import Floats, ratio
 from stream_bandit.counts.columns import IMPRESSIONS, PREDICTED, PREDICTIONS
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.contextual.buckets import WeighedBuckets
 from stream_bandit.models.contextual.fitting import fit_weights
-from stream_bandit.models.contextual.history import History
 from stream_bandit.models.factors import Factors
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, teaching, weighed
@@ -31,7 +31,7 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
         return replace(_add(experiment, Posterior.empty(), kept), fitted_at=now)
     posterior, exposure = learn(experiment, kept, now)
     if experiment.is_contextual and counts.contexts:
-        history = History(experiment, counts, exposure, now)
+        history = WeighedBuckets(experiment, counts, exposure, now)
         return replace(posterior, weights=fit_weights(experiment, history, posterior, kept.pairs))
     return posterior
 

@@ -12,6 +12,7 @@ from stream_bandit.experiments.fields import FIRST_FLOOR
 from stream_bandit.models import delay
 from stream_bandit.models.drift import current_rates
 from stream_bandit.models.factors import Factors
+from stream_bandit.models.levels import Levels, fit_levels
 from stream_bandit.models.observations import Exposure, delay_histogram, numbered, observe, table_of
 from stream_bandit.models.odd_rewards import tamed
 from stream_bandit.models.periods import outages, period_levels
@@ -20,7 +21,6 @@ from stream_bandit.models.predictions import Predicted, adjust
 from stream_bandit.models.priors import RatePrior, learn_prior, standing
 from stream_bandit.models.rivals import Pooled, with_rivals
 from stream_bandit.models.segments import SegmentEffects, fit_segments
-from stream_bandit.models.surroundings import Levels, fit_levels
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY, HOUR
 

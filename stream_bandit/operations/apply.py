@@ -14,7 +14,7 @@ from stream_bandit.errors import InvalidInput, Unavailable
 from stream_bandit.experiments.changes import UnknownExperiment, check_compatible, keep_unmentioned, quoted
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.edits import Edit, edits_between
-from stream_bandit.experiments.history import Action, Author, Entry, reverted, up_to
+from stream_bandit.experiments.history import Action, Author, HistoryEntry, reverted, up_to
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment, read_experiments, write_experiments
 from stream_bandit.store.history import read_history
@@ -49,10 +49,10 @@ class Change:
     def edits(self) -> list[Edit]:
         return [] if self.before is self.after else edits_between(self.before, self.after)
 
-    def entry(self, author: Author, now: int) -> Entry:
+    def entry(self, author: Author, now: int) -> HistoryEntry:
         action = self.action
         assert action != "unchanged"
-        return Entry(
+        return HistoryEntry(
             version=self.after.version,
             previous=self.before.version if self.before else None,
             time=format_time(now),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stream_bandit.experiments.changes import quoted, switches_in
 from stream_bandit.experiments.definition import Experiment
-from stream_bandit.experiments.history import Conflict, Entry, Overwritten, changes_since, overwritten
+from stream_bandit.experiments.history import Conflict, HistoryEntry, Overwritten, changes_since, overwritten
 from stream_bandit.operations.apply import Change, Editor, local_author
 from stream_bandit.store.connection import Store
 from stream_bandit.store.history import Applied, read_applied, read_history, write_applied
@@ -13,7 +13,7 @@ from stream_bandit.store.history import Applied, read_applied, read_history, wri
 _VIA = "apply"
 
 
-class Outcome(NamedTuple):
+class FileApplied(NamedTuple):
     changes: list[Change]
     # Why a run that is neither dry nor forced would have stopped.
     objection: str | None
@@ -26,7 +26,7 @@ def apply_file(
     reset: Collection[str] = (),
     dry_run: bool = False,
     force: bool = False,
-) -> Outcome:
+) -> FileApplied:
     """Raises Conflict, and changes nothing, where the file is behind."""
     objection = None
 
@@ -42,7 +42,7 @@ def apply_file(
         write_applied(
             store, {one.name: Applied(change.after.version, switches_in(one)) for one, change in pairs}
         )
-    return Outcome(changes, objection)
+    return FileApplied(changes, objection)
 
 
 def _objection(store: Store, experiments: Sequence[Experiment], changes: list[Change]) -> str | None:
@@ -74,7 +74,7 @@ def _undone_by(store: Store, wanted: Experiment, change: Change) -> list[Overwri
     return overwritten(edits, unseen and _since_last_apply(unseen))
 
 
-def _since_last_apply(history: list[Entry]) -> list[Entry]:
+def _since_last_apply(history: list[HistoryEntry]) -> list[HistoryEntry]:
     last = max((index for index, entry in enumerate(history) if entry.via == _VIA), default=-1)
     return history[last + 1 :]
 

@@ -10,8 +10,8 @@ import msgspec
 from stream_bandit import limits
 from stream_bandit.consumer.unit_key import share_unit_key
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
+from stream_bandit.join.log_position import LogPosition
 from stream_bandit.join.partition import JoinState
-from stream_bandit.join.position import Position
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
 from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.operations import topics
@@ -161,7 +161,7 @@ def new_installation(settings: Settings, prepared: Prepared, embedded: bool = Fa
 
 def joins_from(offsets: dict[Partition, int], begins_anywhere: bool = False) -> dict[int, JoinState]:
     return {
-        at.number: JoinState(Position(offset, begins_anywhere=begins_anywhere))
+        at.number: JoinState(LogPosition(offset, begins_anywhere=begins_anywhere))
         for at, offset in offsets.items()
     }
 

@@ -14,8 +14,8 @@ from stream_bandit.experiments.changes import UnknownExperiment
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.join import batch
 from stream_bandit.join.labels import Labels
+from stream_bandit.join.log_position import LogPosition
 from stream_bandit.join.partition import JoinState, PartitionJoin
-from stream_bandit.join.position import Position
 from stream_bandit.join.spill import Spill
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.reader import scan
@@ -55,7 +55,7 @@ def write_joined_log(settings: Settings, name: str, since: int, until: int | Non
     labels, spill = Labels(), Spill(settings.spill_directory, _ROWS_IN_MEMORY_BYTES)
     entries = Entries(stored, since, until, labels, spill)
     for at, start in starts.items():
-        join = PartitionJoin(labels, JoinState(Position(start, begins_anywhere=start > 0)), {}, spill)
+        join = PartitionJoin(labels, JoinState(LogPosition(start, begins_anywhere=start > 0)), {}, spill)
         for messages in _steps(settings, at, start, states[at.number].position.offset):
             for offset, read in messages:
                 join.add(

@@ -29,12 +29,12 @@ from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 
-# So many messages are searched for the paths and values that a slip may have meant.
+# So many messages are searched for the paths and values that a typo may have meant.
 _SEARCHED = 200
 _DEEPEST = 6
 
 
-class Outcome(msgspec.Struct, omit_defaults=True):
+class Reading(msgspec.Struct, omit_defaults=True):
     # "impression", "click", "conversion", "ignored" or "dead letter".
     kind: str
     event: dict[str, Any] | None = None
@@ -45,7 +45,7 @@ class Previewed(msgspec.Struct):
     partition: int
     offset: int
     excerpt: str
-    becomes: list[Outcome]
+    becomes: list[Reading]
 
 
 class Match(msgspec.Struct):
@@ -117,7 +117,7 @@ def _newest(settings: Settings, cluster: Cluster, partitions: list[Partition], c
     return sorted(messages, key=lambda message: (message.timestamp()[1], message.offset()))[-count:]
 
 
-def _outcomes(messages: list[Any], decoder: Decoder, labeller: Labeller | None) -> list[list[Outcome]]:
+def _outcomes(messages: list[Any], decoder: Decoder, labeller: Labeller | None) -> list[list[Reading]]:
     """Without a labeller there are no experiments yet, and only the events' shapes are checked."""
     values = [message.value() for message in messages]
     decoded = decoder.decode(values, messages, labeller.uses if labeller else lambda *_: False)
@@ -129,17 +129,17 @@ def _outcomes(messages: list[Any], decoder: Decoder, labeller: Labeller | None) 
         )
         reasons = packed.reasons
         for row in decoded.impressions_at[packed.rows.label[decoded.impressions_at] == IGNORED].tolist():
-            rows[row] = Outcome(
+            rows[row] = Reading(
                 "ignored", reason=labeller.why_dead(str((rows[row].event or {})["experiment"]))
             )
     for row, reason in reasons.items():
-        rows[row] = Outcome("dead letter", reason=reason)
+        rows[row] = Reading("dead letter", reason=reason)
     stops = decoded.sizes.cumsum().tolist()
     return [rows[stop - size : stop] for stop, size in zip(stops, decoded.sizes.tolist(), strict=True)]
 
 
-def _events_by_row(decoded: Decoded) -> list[Outcome]:
-    rows = [Outcome("ignored")] * int(decoded.sizes.sum())
+def _events_by_row(decoded: Decoded) -> list[Reading]:
+    rows = [Reading("ignored")] * int(decoded.sizes.sum())
     for kind, columns, places in (
         ("impression", *decoded[0:2]),
         ("click", *decoded[2:4]),
@@ -147,7 +147,7 @@ def _events_by_row(decoded: Decoded) -> list[Outcome]:
     ):
         for place, *values in zip(places.tolist(), *columns, strict=True):
             named = zip(columns._fields, values, strict=True)
-            rows[place] = Outcome(
+            rows[place] = Reading(
                 kind, {name: value for name, value in named if value is not None and value is not False}
             )
     return rows
@@ -157,7 +157,7 @@ def _topic_preview(
     settings: Settings,
     registry: Registry | None,
     messages: list[Any],
-    outcomes: list[list[Outcome]],
+    outcomes: list[list[Reading]],
     decoder: Decoder,
 ) -> TopicPreview:
     topic, excerpts = messages[0].topic(), Excerpts(settings)

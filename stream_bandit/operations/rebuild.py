@@ -31,8 +31,8 @@ from stream_bandit.store.history import decode_entry, restore_history
 from stream_bandit.store.installation import Installation, Stream, check_server, find_installation
 from stream_bandit.store.joins import write_installation
 from stream_bandit.store.notes import expect_joined
-from stream_bandit.store.posteriors import write_posteriors
 from stream_bandit.store.presence import server_time
+from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.units import restore_unit_key
 from stream_bandit.store.versioned import new_version
 from stream_bandit.times import format_time

@@ -13,7 +13,7 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.logfiles.events import messages_of
 from stream_bandit.logfiles.log import Log
-from stream_bandit.logfiles.survey import digests_of, survey
+from stream_bandit.logfiles.summary import digests_of, summarize
 from stream_bandit.operations.replay_records import read_records
 from stream_bandit.operations.replay_sender import Sender
 from stream_bandit.operations.replay_targets import (
@@ -23,7 +23,7 @@ from stream_bandit.operations.replay_targets import (
     respelled,
     with_context,
 )
-from stream_bandit.operations.replay_totals import Outcome, count_totals
+from stream_bandit.operations.replay_totals import TotalsAdded, count_totals
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import read_installation
@@ -39,19 +39,19 @@ def replay(
     experiment: str | None,
     skip_unconfirmed: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Outcome:
+) -> TotalsAdded:
     """Checks the whole log before it sends any of it. Returns once Kafka has every row."""
     with closing(Store(settings)) as store:
         cluster = Cluster(settings, read_installation(store).embedded)
         if not log.has_totals:
             check_plain_topics(settings)
-        names = [experiment] if experiment else survey(log, None).arms
+        names = [experiment] if experiment else summarize(log, None).arms
         targets = {name: find_target(store, name) for name in names}
         log = with_context(replace(log, exact_arms=True), [stored.definition for stored in targets.values()])
-        contents = survey(log, experiment)
+        contents = summarize(log, experiment)
         new_names = {name: respelled(one.definition, contents.arms[name]) for name, one in targets.items()}
         notes = [note for name, one in targets.items() for note in notes_on(one, contents, new_names[name])]
-        outcome = Outcome(notes=[*notes, *log.notes])
+        outcome = TotalsAdded(notes=[*notes, *log.notes])
         blocks = (
             (name, rows.with_columns(pl.col("arm").replace(new_names[name])))
             for name, rows in contents.blocks(log)

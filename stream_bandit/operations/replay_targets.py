@@ -10,7 +10,7 @@ from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.logfiles.cells import WHOLE_WITH_POINT
 from stream_bandit.logfiles.columns import CONTEXT
 from stream_bandit.logfiles.log import Log
-from stream_bandit.logfiles.survey import Survey
+from stream_bandit.logfiles.summary import LogSummary
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import read_experiment
@@ -77,7 +77,7 @@ def _as_number(name: str) -> str:
     return f"{number[1]}.{number[2] or 0}" if number else name
 
 
-def notes_on(stored: StoredExperiment, contents: Survey, new_names: dict[str, str]) -> list[str]:
+def notes_on(stored: StoredExperiment, contents: LogSummary, new_names: dict[str, str]) -> list[str]:
     experiment, notes = stored.definition, []
     for old, new in list(new_names.items())[:1]:
         notes.append(f"{len(new_names)} arms are read as numbers, such as {old!r} as {new!r}")

@@ -28,7 +28,7 @@ _FALLS = (pl.col("more_impressions") < 0) | (pl.col("more_clicks") < 0)
 
 
 @dataclass
-class Outcome:
+class TotalsAdded:
     impressions: int = 0
     clicks: int = 0
     # Rows that an earlier run sent.
@@ -58,7 +58,7 @@ class _Counted:
                 added += int(rises["more_impressions"].clip(0).sum())
         return added
 
-    def plan(self, rows: pl.DataFrame, outcome: Outcome) -> pl.DataFrame:
+    def plan(self, rows: pl.DataFrame, outcome: TotalsAdded) -> pl.DataFrame:
         """What an export adds. Raises InvalidInput if that cannot be told."""
         experiment = self._stored.definition
         levels = totals.levels_of(rows, experiment, times.now())
@@ -103,7 +103,7 @@ def count_totals(
     store: Store,
     targets: Mapping[str, StoredExperiment],
     blocks: Iterable[tuple[str, pl.DataFrame]],
-    outcome: Outcome,
+    outcome: TotalsAdded,
 ) -> None:
     """Checks every experiment's rows before it counts any."""
     rows: dict[str, list[pl.DataFrame]] = {}

@@ -11,13 +11,13 @@ from stream_bandit.consumer.sources import Coverage, coverage_of
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.join import batch
 from stream_bandit.join.batch import Mark
+from stream_bandit.join.bitmap import HeldBitmap
+from stream_bandit.join.log_position import Cursor, LogPosition
 from stream_bandit.join.partition import JoinState
-from stream_bandit.join.position import Cursor, Position
-from stream_bandit.join.roster import Roster
 from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
 from stream_bandit.kafka.reader import scan
-from stream_bandit.operations.copies import Copy
 from stream_bandit.operations.install import prepare_topics
+from stream_bandit.operations.mirror import MirroredPartition
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import Cut, Stream, read_installation
@@ -48,7 +48,7 @@ def resume(settings: Settings, dry_run: bool = False, old_messages: OldMessages 
             if plan.moved_joins:
                 expect_joined(store, dict.fromkeys(plan.moved_joins, 0))
             if not write_installation(
-                store, plan.installation, plan.stored, plan.moved_joins, plan.roster_pages
+                store, plan.installation, plan.stored, plan.moved_joins, plan.bitmap_pages
             ):
                 raise BanditError("the namespace changed meanwhile; run `resume` again")
     return plan.notes
@@ -63,7 +63,7 @@ class _Plan:
         self.installation.cuts = []
         self.cluster = Cluster(settings, self.stored.embedded)
         self.moved_joins: dict[int, JoinState] = {}
-        self.roster_pages: dict[int, dict[int, bytes]] = {}
+        self.bitmap_pages: dict[int, dict[int, bytes]] = {}
         self.notes: list[str] = []
         self._settings, self._store, self._old_messages = settings, store, old_messages
         # Each join as it will be once it has read its partition to the end.
@@ -82,9 +82,9 @@ class _Plan:
             self.installation.shuffle_topic_id = topic.id
         for at, (_, state, pages) in joins.items():
             place = self._place_in_same_log if is_same else self._place_in_copy
-            place(at, state, Roster(pages))
+            place(at, state, HeldBitmap(pages))
         self._drain({at: stored.state for at, stored in joins.items()})
-        if forgetful := len(self.moved_joins) - len(self.roster_pages):
+        if forgetful := len(self.moved_joins) - len(self.bitmap_pages):
             self.notes.append(
                 f"topic {name} has lost rows in {forgetful} partitions. Counts are kept and uncounted events are "
                 "routed again, but those partitions' open impressions are forgotten: their clicks will be unmatched"
@@ -136,7 +136,7 @@ class _Plan:
         }
         self.installation.streams[topic] = stream
         # A join that is ahead of the slowest knows by their ids the rows that come again, unless it has forgotten them.
-        for number in self.moved_joins.keys() - self.roster_pages.keys():
+        for number in self.moved_joins.keys() - self.bitmap_pages.keys():
             own = {at: coverage_of([self._drained[number]], self.stored, at) for at in partitions}
             self.moved_joins[number].position.cursors[stream.name] = {
                 at.number: Cursor(start_of(at, covered)) for at, covered in own.items()
@@ -144,7 +144,7 @@ class _Plan:
         return stream.starts
 
     def _start_in_copy(self, at: Partition, covered: Coverage) -> int:
-        copy = Copy(self._settings, self.cluster, at)
+        copy = MirroredPartition(self._settings, self.cluster, at)
         counted_until = max(covered.progress, min(state.position.watermark for state in self._drained))
         if last := copy.find(covered.mark, covered.offset):
             return int(last.offset()) + 1
@@ -158,18 +158,18 @@ class _Plan:
             )
         return start
 
-    def _place_in_same_log(self, at: Partition, state: JoinState, roster: Roster) -> None:
+    def _place_in_same_log(self, at: Partition, state: JoinState, bitmap: HeldBitmap) -> None:
         position, beginning = state.position, self.cluster.beginnings([at])[at]
         cut = self._cut_in(at, position.offset, position.mark)
-        if cut or _restore_start(state, roster).offset < beginning:
+        if cut or _restore_start(state, bitmap).offset < beginning:
             self._forget_rows(
                 at, state, max(min(cut.offset, position.offset) if cut else position.offset, beginning)
             )
 
-    def _place_in_copy(self, at: Partition, state: JoinState, roster: Roster) -> None:
+    def _place_in_copy(self, at: Partition, state: JoinState, bitmap: HeldBitmap) -> None:
         """The rows stay if the copy has all that a restore reads, with nothing left out or repeated."""
-        copy, position = Copy(self._settings, self.cluster, at), state.position
-        first = _restore_start(state, roster)
+        copy, position = MirroredPartition(self._settings, self.cluster, at), state.position
+        first = _restore_start(state, bitmap)
         if last := copy.find(position.mark, position.offset):
             distance = last.offset() + 1 - position.offset
             start = first.offset + distance
@@ -178,7 +178,7 @@ class _Plan:
                 for one in filter(None, (position, state.split)):
                     one.shift(distance)
                 position.mark = mark_of(last)
-                self.moved_joins[at.number], self.roster_pages[at.number] = state, roster.shifted(distance)
+                self.moved_joins[at.number], self.bitmap_pages[at.number] = state, bitmap.shifted(distance)
                 return
         # Not from the beginning: a retry's batches would count again.
         self._forget_rows(at, state, copy.end)
@@ -205,5 +205,5 @@ class _Plan:
         return min([*cuts, found] if found else cuts, key=lambda cut: cut.offset, default=None)
 
 
-def _restore_start(state: JoinState, roster: Roster) -> Position:
-    return min(filter(None, (roster.start(), state.split, state.position)), key=lambda one: one.offset)
+def _restore_start(state: JoinState, bitmap: HeldBitmap) -> LogPosition:
+    return min(filter(None, (bitmap.start(), state.split, state.position)), key=lambda one: one.offset)

@@ -11,7 +11,7 @@ from stream_bandit.arrays import Bools, Ints, isin_sorted, run_starts
 from stream_bandit.join import batch
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.labels import Labels
-from stream_bandit.join.position import Position
+from stream_bandit.join.log_position import LogPosition
 from stream_bandit.join.rows import Keys, Rows, concatenate
 from stream_bandit.kafka.cluster import Cluster, Partition
 from stream_bandit.kafka.reader import scan
@@ -138,7 +138,7 @@ class ShuffleLog:
         keys, wanted = np.sort(keys), np.sort(wanted)
         routed: list[Located] = []
         recovered: list[Located] = []
-        positions = {at: Position() for at in self.ends}
+        positions = {at: LogPosition() for at in self.ends}
         for at, offset, read in self._batches(self.offsets_at(since), self.ends):
             rows, retry = read.rows._replace(serial=origins.of_rows(read)), read.header.retry
             roles = read.roles if retry else np.full(rows.size, batch.Role.COUNTED, np.uint8)

@@ -14,18 +14,18 @@ from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.experiments.fields import FIRST_FLOOR
-from stream_bandit.experiments.history import Entry
+from stream_bandit.experiments.history import HistoryEntry
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.apply import local_author
 from stream_bandit.settings import Settings
+from stream_bandit.store.checkpoints import append_delta
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiments, write_experiments
 from stream_bandit.store.history import parse_entry, read_history
 from stream_bandit.store.joins import upgrade_layout
-from stream_bandit.store.ledger import append_delta
-from stream_bandit.store.posteriors import read_posterior, write_posteriors
 from stream_bandit.store.presence import server_time
+from stream_bandit.store.published import read_posterior, write_posteriors
 from stream_bandit.store.replays import Replay, decode_replay, read_replays, restore_replays
 from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
@@ -77,7 +77,7 @@ class _Imported(NamedTuple):
     replays: list[Replay]
     posterior: Posterior | None
     exported_version: str | None
-    history: list[Entry]
+    history: list[HistoryEntry]
 
 
 class _Versioned(msgspec.Struct):
@@ -135,10 +135,10 @@ def import_experiments(settings: Settings, path: Path) -> int:
     return len(read)
 
 
-def _import_entry(imported: _Imported, now: int) -> Entry:
+def _import_entry(imported: _Imported, now: int) -> HistoryEntry:
     by, via = local_author("import")
     version, previous = imported.stored.version, imported.exported_version
-    return Entry(
+    return HistoryEntry(
         version=version, previous=previous, time=format_time(now), by=by, via=via, action="imported", edits=[]
     )
 

@@ -6,7 +6,7 @@ from stream_bandit.arrays import Floats
 from stream_bandit.rewards.base import Reward
 
 
-class Click(Reward):
+class ClickReward(Reward):
     repeats = "duplicate"
 
     def worth(self, values: Floats, outcome_values: Floats) -> Floats:

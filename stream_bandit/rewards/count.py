@@ -10,7 +10,7 @@ from stream_bandit.rewards.base import REWARD_SQUARED, Reward
 from stream_bandit.rewards.rates import GammaPoisson
 
 
-class Count(Reward):
+class CountReward(Reward):
     repeats = "add"
     events = REWARD
     rate = GammaPoisson()

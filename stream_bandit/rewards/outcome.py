@@ -16,7 +16,7 @@ _STRENGTHS = np.geomspace(1, 1000, 13)
 _LOG_PRIOR = -0.5 * (np.log(_STRENGTHS / 20) / 1.5) ** 2
 
 
-class Outcome(Reward):
+class OutcomeReward(Reward):
     repeats = "best"
 
     def worth(self, values: Floats, outcome_values: Floats) -> Floats:

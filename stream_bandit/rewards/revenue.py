@@ -19,7 +19,7 @@ PAID = "paid"
 _PRIOR_PAYMENTS = 0.01, 5.0
 
 
-class Revenue(Reward):
+class RevenueReward(Reward):
     repeats = "add"
     events = PAID
 

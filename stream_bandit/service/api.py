@@ -34,13 +34,13 @@ def create_api(worker: Worker) -> FastAPI:
     api.include_router(_ad_server_routes())
     experiment_routes.add_routes(api, worker)
     api.include_router(_health_routes(worker))
-    api.include_router(dashboard.router(worker.settings, worker.aside))
+    api.include_router(dashboard.router(worker.settings, worker.report_process))
     complete_document(api)
     return api
 
 
 def _ad_server_routes() -> APIRouter:
-    """Only for the OpenAPI document, and to refuse other methods: `Front` answers these."""
+    """Only for the OpenAPI document, and to refuse other methods: `Dispatcher` answers these."""
     routes = APIRouter(prefix="/v1", tags=["ad servers"])
 
     @routes.post(
@@ -81,8 +81,10 @@ def _health_routes(worker: Worker) -> APIRouter:
     async def prometheus_metrics(request: Request) -> Response:
         """In Prometheus's text format."""
         worker.update_metrics()
-        worker.standings.keep_fresh()
-        text = await run_in_threadpool(lambda: metrics.render() + worker.standings.render(bool(request.user)))
+        worker.experiment_metrics.keep_fresh()
+        text = await run_in_threadpool(
+            lambda: metrics.render() + worker.experiment_metrics.render(bool(request.user))
+        )
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes

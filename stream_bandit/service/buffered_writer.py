@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 from prometheus_client import Counter, Gauge
 
 from stream_bandit import limits
-from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
 
 _GATHER_SECONDS = 0.005
@@ -38,7 +38,7 @@ class BufferedWriter:
         }
         if patience:
             forced["message.timeout.ms"] = patience
-        self._producer = LastingProducer(settings, forced)
+        self._producer = RecoveringProducer(settings, forced)
 
     def add(self, topic: str, messages: list[bytes]) -> None:
         if not self._gathered:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import httptools
 from starlette.exceptions import HTTPException
 
-from stream_bandit.service.front import Front, refusal
+from stream_bandit.service.dispatcher import Dispatcher, refusal
 from stream_bandit.service.messages import Request, header_lines, parse_target
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ class Connection(asyncio.Protocol):
     httptools calls the `on_` methods from within `feed_data`. An HTTPException that they raise is the last answer.
     """
 
-    def __init__(self, listener: Listener, front: Front) -> None:
-        self._listener, self._front = listener, front
+    def __init__(self, listener: Listener, dispatcher: Dispatcher) -> None:
+        self._listener, self._dispatcher = listener, dispatcher
         self._loop = asyncio.get_running_loop()
         # None once no more requests will be read.
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
@@ -118,7 +118,7 @@ class Connection(asyncio.Protocol):
             return
         keeps_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         request = Request(parser.get_method(), parse_target(self._target), headers, bytearray(), keeps_alive)
-        self._request, self._body_limit = request, self._front.admit(request)
+        self._request, self._body_limit = request, self._dispatcher.admit(request)
         if int(headers.get(b"content-length", 0)) > self._body_limit:
             raise self._too_large()
         if b"expect" in headers and headers[b"expect"].lower() == b"100-continue":
@@ -179,7 +179,10 @@ class Connection(asyncio.Protocol):
         while queue and not self._is_writing_paused:
             request = queue.popleft()
             if isinstance(request, Request):
-                (status, headers, body), keeps_alive = await self._front.answer(request), request.keeps_alive
+                (status, headers, body), keeps_alive = (
+                    await self._dispatcher.answer(request),
+                    request.keeps_alive,
+                )
             else:
                 (status, headers, body), keeps_alive = refusal(request), False
             # Lets all waiting requests decide before any is written. System calls between decisions leave the

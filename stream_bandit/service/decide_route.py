@@ -10,7 +10,7 @@ from stream_bandit.decisions.shapes import DecideRequest
 from stream_bandit.errors import BanditError
 from stream_bandit.events.shapes import check_integer
 from stream_bandit.service import metrics
-from stream_bandit.service.bodies import decode_body
+from stream_bandit.service.messages import decode_body
 from stream_bandit.service.worker import Worker
 
 _REQUEST = msgspec.json.Decoder(DecideRequest)

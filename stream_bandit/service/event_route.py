@@ -12,7 +12,7 @@ from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.events.mapping import SHAPES, Kind
 from stream_bandit.events.shapes import Conversion, Impression, check_integers
 from stream_bandit.service import metrics
-from stream_bandit.service.bodies import decode_body
+from stream_bandit.service.messages import decode_body
 from stream_bandit.service.worker import Worker
 from stream_bandit.store.installation import conversions_not_set_up, read_installation
 from stream_bandit.times import without_leap_second

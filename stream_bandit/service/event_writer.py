@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 from stream_bandit import limits
 from stream_bandit.errors import Unavailable
 from stream_bandit.kafka.clients import TIMEOUT_SECONDS, describe_error
-from stream_bandit.kafka.producer import LastingProducer
+from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
 
 _POLL_SECONDS = 0.001
@@ -25,7 +25,7 @@ class EventWriter:
             "queue.buffering.max.messages": 20 * limits.EVENTS_PER_REQUEST,
             "queue.buffering.max.kbytes": 4 * limits.BODY_BYTES // 1024,
         }
-        self._producer = LastingProducer(settings, forced)
+        self._producer = RecoveringProducer(settings, forced)
         self._is_polling = False
 
     async def write(self, topic: str, events: Sequence[bytes]) -> None:

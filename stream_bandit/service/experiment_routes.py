@@ -24,9 +24,9 @@ from stream_bandit.experiments.changes import (
 )
 from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
 from stream_bandit.experiments.history import Author, History
-from stream_bandit.experiments.slips import UnknownArm, with_patched_arm
+from stream_bandit.experiments.typos import UnknownArm, with_patched_arm
 from stream_bandit.operations.apply import Change, Editor, Precondition
-from stream_bandit.service.bodies import decode_body
+from stream_bandit.service.messages import decode_body
 from stream_bandit.service.openapi import gives, reference, takes
 from stream_bandit.service.worker import Worker
 from stream_bandit.store.experiments import read_experiment, watch_experiments
@@ -121,7 +121,9 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
     @route("GET", "/{name}/report", responses={})
     async def report(name: str) -> Response:
         """Results per arm and the verdict: the same as `stream-bandit report --json`."""
-        return Response((await worker.aside.answer(read_report, name)).json, media_type="application/json")
+        return Response(
+            (await worker.report_process.answer(read_report, name)).json, media_type="application/json"
+        )
 
     @route("GET", "/{name}/history", responses={})
     def history(
@@ -168,7 +170,7 @@ def add_routes(api: FastAPI, worker: Worker) -> None:
 
     @route("PATCH", "/{name}/arms/{arm}", openapi_extra=takes(_arm_fields_schema()))
     def patch_arm(name: str, arm: str, fields: _Fields, editor: _Editor) -> Response:
-        """Changes the given fields of an arm. One that is not listed is added, unless its name looks like a slip."""
+        """Changes the given fields of an arm. One that is not listed is added, unless its name looks like a typo."""
         _check_arm(arm, fields)
         return served(editor.update(name, lambda current: with_patched_arm(current, arm, fields)))
 

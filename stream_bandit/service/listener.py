@@ -10,7 +10,7 @@ from email.utils import formatdate
 
 from stream_bandit.errors import BanditError
 from stream_bandit.service.connection import Connection
-from stream_bandit.service.front import Front
+from stream_bandit.service.dispatcher import Dispatcher
 from stream_bandit.settings import Settings
 from stream_bandit.times import SECOND
 
@@ -28,7 +28,7 @@ _log = logging.getLogger("stream_bandit.service")
 class Listener:
     """For the event loop's thread. It listens at once on bound sockets, which other workers may share."""
 
-    def __init__(self, settings: Settings, sockets: Mapping[socket.socket, Front]) -> None:
+    def __init__(self, settings: Settings, sockets: Mapping[socket.socket, Dispatcher]) -> None:
         # A set, oldest first.
         self.connections: dict[Connection, None] = {}
         self.date_line = b""
@@ -88,9 +88,9 @@ class Listener:
             self._opening.add(task := self._loop.create_task(self._open(accepted, self._sockets[listening])))
             task.add_done_callback(self._opening.discard)
 
-    async def _open(self, accepted: socket.socket, front: Front) -> None:
+    async def _open(self, accepted: socket.socket, dispatcher: Dispatcher) -> None:
         with suppress(OSError):
-            await self._loop.connect_accepted_socket(lambda: Connection(self, front), accepted)
+            await self._loop.connect_accepted_socket(lambda: Connection(self, dispatcher), accepted)
 
     def _evict(self) -> None:
         """Drops a batch: first those that have never asked, bar the newest, then those that have waited longest."""

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable, field_path
 from stream_bandit.experiments.changes import IncompatibleChange, UnknownExperiment
 from stream_bandit.experiments.history import Conflict
-from stream_bandit.experiments.slips import UnknownArm
+from stream_bandit.experiments.typos import UnknownArm
 
 MEDIA_TYPE = "application/problem+json"
 

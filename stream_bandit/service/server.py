@@ -122,7 +122,7 @@ def _work(settings: Settings, sockets: _Sockets) -> None:
 
 async def _answer_until_stopped(settings: Settings, sockets: _Sockets) -> None:
     # Only in a worker: prometheus_client reads its directory from the environment when it is first imported.
-    from stream_bandit.service.front import Front, LinksFront
+    from stream_bandit.service.dispatcher import Dispatcher, LinksDispatcher
     from stream_bandit.service.listener import Listener
     from stream_bandit.service.worker import Worker
 
@@ -139,9 +139,9 @@ async def _answer_until_stopped(settings: Settings, sockets: _Sockets) -> None:
         loop.add_reader(parent.sentinel, on_parent_gone)
 
     worker = Worker(settings)
-    fronts = dict.fromkeys(sockets.main, Front(worker))
+    fronts = dict.fromkeys(sockets.main, Dispatcher(worker))
     if sockets.links_only:
-        fronts |= dict.fromkeys(sockets.links_only, LinksFront(worker))
+        fronts |= dict.fromkeys(sockets.links_only, LinksDispatcher(worker))
     async with worker.running():
         listener = Listener(settings, fronts)
         _log.info("listening", extra={"addresses": [each.getsockname()[:2] for each in fronts]})

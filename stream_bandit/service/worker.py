@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from stream_bandit.dashboard.aside import Aside
+from stream_bandit.dashboard.report_process import ReportProcess
 from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.links import LinkSigner
 from stream_bandit.kafka.allocations import read_allocations
@@ -17,8 +17,8 @@ from stream_bandit.service import metrics
 from stream_bandit.service.buffered_writer import BufferedWriter
 from stream_bandit.service.context_filter import ContextFilter
 from stream_bandit.service.event_writer import EventWriter
+from stream_bandit.service.experiment_metrics import ExperimentMetrics
 from stream_bandit.service.link_route import LinkRoute
-from stream_bandit.service.standings import Standings
 from stream_bandit.service.sticky import StickyArms
 from stream_bandit.service.unit_key import UnitKey
 from stream_bandit.settings import Settings
@@ -45,8 +45,8 @@ class Worker:
         self.unit_key = UnitKey(settings)
         self.sticky = StickyArms(Store(settings, TIMEOUT_SECONDS))
         self.context_filter = ContextFilter(self.snapshots, Store(settings, TIMEOUT_SECONDS))
-        self.aside = Aside(settings)
-        self.standings = Standings(self.aside)
+        self.report_process = ReportProcess(settings)
+        self.experiment_metrics = ExperimentMetrics(self.report_process)
         self.events = EventWriter(settings)
         self.signer: LinkSigner | None = None
         self.links: LinkRoute | None = None
@@ -81,8 +81,8 @@ class Worker:
         self.snapshots.stop()
         self.unit_key.stop()
         self.sticky.close()
-        self.standings.stop()
-        self.aside.close()
+        self.experiment_metrics.stop()
+        self.report_process.close()
         deadline = time.monotonic() + _CLOSE_SECONDS
         for buffer in self._buffers:
             buffer.close(max(deadline - time.monotonic(), 0))

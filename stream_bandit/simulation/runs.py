@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bandit.arrays import Floats
-from stream_bandit.decisions.table import shares
+from stream_bandit.decisions.draw_table import shares
 from stream_bandit.simulation.feed import Feed
 from stream_bandit.simulation.learners import Learner, learner_for
 from stream_bandit.simulation.request_runs import RequestLearner, play_requests
@@ -34,7 +34,7 @@ class Run(NamedTuple):
         return float(self.lost.sum() / self.possible.sum()) if self.possible.any() else 0.0
 
 
-class Summary(NamedTuple):
+class RegretSummary(NamedTuple):
     """The mean regret, and that of the unlucky runs. `standard_error` is None after a single run."""
 
     regret: float
@@ -43,9 +43,11 @@ class Summary(NamedTuple):
     worst: float
 
 
-def summarise(regrets: Sequence[float]) -> Summary:
+def summarise(regrets: Sequence[float]) -> RegretSummary:
     error = float(np.std(regrets, ddof=1) / np.sqrt(len(regrets))) if len(regrets) > 1 else None
-    return Summary(float(np.mean(regrets)), error, float(np.quantile(regrets, 0.95)), float(max(regrets)))
+    return RegretSummary(
+        float(np.mean(regrets)), error, float(np.quantile(regrets, 0.95)), float(max(regrets))
+    )
 
 
 def play(learner: Learner) -> Run:

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import read_installation
-from stream_bandit.store.ledger import (
+from stream_bandit.store.checkpoints import (
     BEGINNING,
     CursorLost,
     deltas_after,
@@ -15,6 +13,8 @@ from stream_bandit.store.ledger import (
     sequence_of,
     shard_of,
 )
+from stream_bandit.store.connection import Store
+from stream_bandit.store.installation import read_installation
 from stream_bandit.store.retired import Detail, read_retired, retired_key
 
 # So many experiments share one pass over the deltas, and are in memory together.

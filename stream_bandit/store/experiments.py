@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from stream_bandit.errors import BanditError, Unavailable, describe_invalid
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.experiments.history import Entry
+from stream_bandit.experiments.history import HistoryEntry
 from stream_bandit.store.connection import Store
 from stream_bandit.store.history import encode_entry, history_key, trim_history
 from stream_bandit.store.versioned import VersionedHash, Watcher
@@ -36,7 +36,7 @@ def write_experiments(
     store: Store,
     changed: list[StoredExperiment],
     expected: Mapping[str, str],
-    history: Mapping[str, Sequence[Entry]] = MappingProxyType({}),
+    history: Mapping[str, Sequence[HistoryEntry]] = MappingProxyType({}),
 ) -> bool:
     """Writes all or none. `expected` holds the version that each name must have now, "" for a new one, and `history`
     what to add to its history."""

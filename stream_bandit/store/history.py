@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from stream_bandit.errors import BanditError
-from stream_bandit.experiments.history import FORMAT, Entry
+from stream_bandit.experiments.history import FORMAT, HistoryEntry
 from stream_bandit.store.connection import Store
 
 # The newest change is kept whatever its size.
@@ -32,7 +32,7 @@ def history_key(store: Store, name: str) -> str:
     return store.key("history", name)
 
 
-def read_history(store: Store, name: str, last: int = KEPT_CHANGES) -> list[Entry]:
+def read_history(store: Store, name: str, last: int = KEPT_CHANGES) -> list[HistoryEntry]:
     return list(map(decode_entry, read_encoded_history(store, name, last)))
 
 
@@ -54,20 +54,20 @@ def trim_history(store: Store, name: str) -> None:
     store.run(_TRIM, [history_key(store, name)], [KEPT_CHANGES, KEPT_BYTES])
 
 
-def encode_entry(entry: Entry) -> bytes:
+def encode_entry(entry: HistoryEntry) -> bytes:
     return zlib.compress(msgspec.json.encode(entry))
 
 
-def decode_entry(blob: bytes) -> Entry:
+def decode_entry(blob: bytes) -> HistoryEntry:
     return parse_entry(zlib.decompress(blob))
 
 
-def parse_entry(json: bytes | msgspec.Raw) -> Entry:
+def parse_entry(json: bytes | msgspec.Raw) -> HistoryEntry:
     if (found := msgspec.json.decode(json, type=_Versioned).format) > FORMAT:
         raise BanditError(
             f"a recorded change has format {found}, and this release reads {FORMAT}: upgrade it"
         )
-    return msgspec.json.decode(json, type=Entry)
+    return msgspec.json.decode(json, type=HistoryEntry)
 
 
 class Applied(msgspec.Struct):

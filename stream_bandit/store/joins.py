@@ -8,9 +8,9 @@ import msgspec
 
 from stream_bandit.errors import BanditError
 from stream_bandit.join.partition import JoinState, Step
+from stream_bandit.store.checkpoints import APPEND_DELTA
 from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import LAYOUT, Installation, not_installed, read_installation
-from stream_bandit.store.ledger import APPEND_DELTA
 from stream_bandit.store.sweep import sweep_layout_1
 from stream_bandit.store.versioned import new_version
 
@@ -76,7 +76,7 @@ return 1
 class StoredJoin(NamedTuple):
     version: str
     state: JoinState
-    roster_pages: dict[int, bytes]
+    bitmap_pages: dict[int, bytes]
 
 
 class Commit(NamedTuple):
@@ -100,13 +100,18 @@ def _keys(store: Store) -> list[str]:
     ]
 
 
+def _bitmap_key(store: Store, partition: int) -> str:
+    """The name is part of the stored layout."""
+    return store.key("roster", partition)
+
+
 def load_join(store: Store, partition: int) -> StoredJoin:
-    keys = [*_keys(store)[1:3], store.key("roster", partition)]
+    keys = [*_keys(store)[1:3], _bitmap_key(store, partition)]
     version, state, pages = store.run(_LOAD, keys, [partition])
     if version is None:
         raise not_installed(store)
-    roster = dict(zip(map(int, pages[::2]), pages[1::2], strict=True))
-    return StoredJoin(version.decode(), _state_decoder.decode(state), roster)
+    bitmap = dict(zip(map(int, pages[::2]), pages[1::2], strict=True))
+    return StoredJoin(version.decode(), _state_decoder.decode(state), bitmap)
 
 
 def read_states(store: Store) -> dict[int, JoinState]:
@@ -124,16 +129,16 @@ def commit_joins(store: Store, commit: Commit) -> list[int]:
     keys = [*_keys(store), store.key("deltas"), store.key("deltas", "last")]
     described, blobs = [], []
     for partition, step in commit.steps.items():
-        keys.append(store.key("roster", partition))
+        keys.append(_bitmap_key(store, partition))
         described.append(
             {
                 "partition": partition,
                 "expected": commit.expected[partition],
                 "watermark": str(step.watermark),
-                "pages": list(map(str, step.roster_pages)),
+                "pages": list(map(str, step.bitmap_pages)),
             }
         )
-        blobs += [step.state, *step.roster_pages.values()]
+        blobs += [step.state, *step.bitmap_pages.values()]
     arguments = [
         commit.version,
         commit.delta,
@@ -160,12 +165,12 @@ def write_installation(
     installation: Installation,
     previous: Installation | None,
     restarted: Mapping[int, JoinState],
-    roster_pages: Mapping[int, Mapping[int, bytes]] | None = None,
+    bitmap_pages: Mapping[int, Mapping[int, bytes]] | None = None,
 ) -> bool:
-    """Also restarts some joins from these states, holding only the rows in `roster_pages`.
+    """Also restarts some joins from these states, holding only the rows in `bitmap_pages`.
 
     False if `previous` is not what is stored."""
-    keys = [*_keys(store), *(store.key("roster", partition) for partition in restarted)]
+    keys = [*_keys(store), *(_bitmap_key(store, partition) for partition in restarted)]
     with store.client() as client:
         stored = client.get(keys[0])
     # Compared by value, since an earlier release may have stored fewer fields.
@@ -175,7 +180,7 @@ def write_installation(
     blobs: list[bytes] = []
     for partition, state in restarted.items():
         # The script's msgpack has no bytes, so each page comes as the number of a later argument.
-        pages, first = (roster_pages or {}).get(partition, {}), 4 + 3 * len(restarted) + len(blobs)
+        pages, first = (bitmap_pages or {}).get(partition, {}), 4 + 3 * len(restarted) + len(blobs)
         places = {str(page): place for place, page in enumerate(pages, first)}
         arguments += [partition, msgspec.msgpack.encode(state), msgspec.msgpack.encode(places)]
         blobs += pages.values()

@@ -6,8 +6,8 @@ import msgspec
 
 from stream_bandit.counts.table import Counts
 from stream_bandit.errors import BanditError
+from stream_bandit.store.checkpoints import append_delta_with
 from stream_bandit.store.connection import Store
-from stream_bandit.store.ledger import append_delta_with
 from stream_bandit.store.versioned import VersionedHash, new_version
 
 # A log's record keeps format 1, which earlier releases read. Format 2 adds `totals`.

@@ -16,7 +16,7 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.failures import Failure, FailureLog, describe
 from stream_bandit.store.installation import read_installation
-from stream_bandit.store.posteriors import watch_posteriors
+from stream_bandit.store.published import watch_posteriors
 from stream_bandit.store.versioned import any_changed
 
 TIMEOUT_SECONDS = 2.0

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import msgspec
 
 from stream_bandit import limits
+from stream_bandit.store.checkpoints import shard_of
 from stream_bandit.store.connection import Store
-from stream_bandit.store.ledger import shard_of
 from stream_bandit.store.replays import replays_hash
 from stream_bandit.store.retired import retired_keys
 from stream_bandit.store.versioned import VersionedHash, new_version

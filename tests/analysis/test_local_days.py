@@ -7,8 +7,8 @@ from stream_bandit.analysis.totals import local_totals_of
 from stream_bandit.counts.retirement import totals_by_arm
 from stream_bandit.counts.table import Counts
 from stream_bandit.errors import InvalidInput
+from stream_bandit.store.checkpoints import append_delta
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.ledger import append_delta
 from stream_bandit.times import DAY, HOUR, parse_time
 from tests.analysis.commands import in_process
 from tests.analysis.traffic import added, shown

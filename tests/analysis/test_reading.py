@@ -7,14 +7,14 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.retirement import RETIRED
 from stream_bandit.errors import BanditError
 from stream_bandit.store import counts as module
+from stream_bandit.store.checkpoints import BEGINNING, Checkpoint, append_delta, shard_of, write_checkpoint
 from stream_bandit.store.counts import read_counts, read_with_retired
-from stream_bandit.store.ledger import BEGINNING, Checkpoint, append_delta, shard_of, write_checkpoint
 from tests.analysis.traffic import shown
 
 SHARDS = 3
 
 
-class Ledger:
+class Committer:
     """Each commit gives the nth experiment n impressions."""
 
     def __init__(self, deployment):
@@ -48,42 +48,42 @@ class Ledger:
 
 def test_shards_that_were_checkpointed_at_different_times(deployment, monkeypatch):
     monkeypatch.setattr(module, "_AT_ONCE", 20)
-    ledger = Ledger(deployment)
-    ledger.assert_read_exactly()
+    committer = Committer(deployment)
+    committer.assert_read_exactly()
     for shard in (0, 1, 0, 2, 1):
-        ledger.commit()
-        ledger.assert_read_exactly()
-        ledger.checkpoint(shard)
-        ledger.assert_read_exactly()
+        committer.commit()
+        committer.assert_read_exactly()
+        committer.checkpoint(shard)
+        committer.assert_read_exactly()
 
 
 def test_a_stream_that_is_trimmed_under_the_reader(deployment, monkeypatch):
-    ledger, deltas_after = Ledger(deployment), module.deltas_after
+    committer, deltas_after = Committer(deployment), module.deltas_after
     for _ in range(3):
-        ledger.commit()
+        committer.commit()
 
     def trim_first(store, cursor):
         monkeypatch.setattr(module, "deltas_after", deltas_after)
         for shard in range(SHARDS):
-            ledger.checkpoint(shard)
+            committer.checkpoint(shard)
         return deltas_after(store, cursor)
 
     monkeypatch.setattr(module, "deltas_after", trim_first)
-    ledger.assert_read_exactly()
+    committer.assert_read_exactly()
 
 
 def test_a_checkpoint_that_is_sent_twice_stores_its_retired_totals_once(deployment):
-    ledger = Ledger(deployment)
-    ledger.commit()
-    stored = ledger.experiments[1]
-    with ledger.store.client() as client:
-        cursor = client.get(ledger.store.key("deltas", "last")).decode()
+    committer = Committer(deployment)
+    committer.commit()
+    stored = committer.experiments[1]
+    with committer.store.client() as client:
+        cursor = client.get(committer.store.key("deltas", "last")).decode()
     tables = [{stored.generation: shown(arm, 1, 0)} for arm in (RETIRED, "a")]
     shard, checkpoint = shard_of(stored.generation, SHARDS), Checkpoint(cursor, *tables)
-    written = [write_checkpoint(ledger.store, shard, SHARDS, BEGINNING, checkpoint) for _ in range(2)]
+    written = [write_checkpoint(committer.store, shard, SHARDS, BEGINNING, checkpoint) for _ in range(2)]
     assert written == [True, False]
     for detail in ("lifetime", "daily"):
-        [(_, retired)] = read_with_retired(ledger.store, [stored], detail)
+        [(_, retired)] = read_with_retired(committer.store, [stored], detail)
         assert retired.total_by_arm(columns.IMPRESSIONS) == {"a": 1}
 
 

@@ -9,8 +9,8 @@ import pytest
 from stream_bandit.counts.terms import MISSING, VALUE, Design, FeatureShape, category_code, term_of
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.join.spill import Spill
+from stream_bandit.models.contextual.buckets import WeighedBuckets
 from stream_bandit.models.contextual.effects import fit_linear, sharing_of
-from stream_bandit.models.contextual.history import History
 from stream_bandit.models.contextual.linear import LinearPosterior
 from stream_bandit.models.contextual.weights import Weights
 from stream_bandit.models.fitting import fit
@@ -75,7 +75,7 @@ def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_resta
         join.restart()
     counts = join.counts["e"]
     counts.fold(LATER)
-    history = History(definition, counts, learn(definition, counts, LATER).exposure, LATER)
+    history = WeighedBuckets(definition, counts, learn(definition, counts, LATER).exposure, LATER)
     moments, terms = history.moments(range(len(history.starts)), np.arange(3)), history.scaling.terms
     sharing, owners = sharing_of(attributes, terms)
     _, prior = fit_linear(moments, terms, sharing, owners)

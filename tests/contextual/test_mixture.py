@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 
-from stream_bandit.counts import impressions
+from stream_bandit.counts import context_rows
 from stream_bandit.models.contextual.mixture import MixturePosterior
 from tests.contextual.test_linear import expected, experiment, visitors, weights_of
 from tests.support.contextual import T, counts_of, events_of, join_for
@@ -63,7 +63,7 @@ def test_where_context_picks_the_mode_the_linear_model_is_used():
 
 
 def test_the_sample_is_bounded_and_the_same_in_any_order(monkeypatch):
-    monkeypatch.setattr(impressions, "SAMPLE_ROWS_PER_ARM", 50)
+    monkeypatch.setattr(context_rows, "SAMPLE_ROWS_PER_ARM", 50)
     events = two_modes(0, 400)
     whole = counts_of(MIXTURE, events).contexts.sample
     random.Random(0).shuffle(events)

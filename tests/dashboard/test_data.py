@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 from stream_bandit.analysis.reading import Results
-from stream_bandit.dashboard.aside import Answer
 from stream_bandit.dashboard.cache import Cache
 from stream_bandit.dashboard.experiment import densities_of, experiment_page
-from stream_bandit.dashboard.health import standing_of
+from stream_bandit.dashboard.health import checkup_of
+from stream_bandit.dashboard.report_process import Answer
 from stream_bandit.dashboard.series import series_of, traffic_of
 from stream_bandit.models.fitting import fit
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND
@@ -97,7 +97,7 @@ def test_every_reward_has_a_page(definition):
 )
 def test_health(health, parts, definition):
     now = MIDNIGHT + 50 * MINUTE
-    assert standing_of(stored(**definition), added(parts, now), now).health == health
+    assert checkup_of(stored(**definition), added(parts, now), now).health == health
 
 
 def test_many_viewers_cost_one_computation():

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from stream_bandit.counts.details import arm_key, pair_weights
-from stream_bandit.decisions.lineup import Lineup
-from stream_bandit.decisions.table import chances, shares
+from stream_bandit.decisions.arm_index import ArmIndex
+from stream_bandit.decisions.draw_table import chances, shares
 from stream_bandit.events.digest import requests_of
 from stream_bandit.models.posterior import Posterior
 from tests.decisions.given import (
@@ -113,7 +113,7 @@ def test_propensities_equal_a_count_of_every_outcome(case):
         for pinned, share in pins:
             for position, arm in enumerate(sorted(ranking, key=lambda arm: arm != pinned)):
                 expected[position, arm] += share / scores.shape[1]
-    found = chances(Lineup(experiment, NOW, arms), Posterior.empty(), scores, 1.0, slots)
+    found = chances(ArmIndex(experiment, NOW, arms), Posterior.empty(), scores, 1.0, slots)
     np.testing.assert_allclose(found, expected[:slots], atol=1e-12)
 
 

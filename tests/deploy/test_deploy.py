@@ -18,7 +18,7 @@ from stream_bandit.kafka.clients import make_admin
 from stream_bandit.local.programs import KAFKA_VERSION, conda_program
 from stream_bandit.service import listener
 from stream_bandit.service import metrics as service_metrics
-from stream_bandit.service.standings import Standings
+from stream_bandit.service.experiment_metrics import ExperimentMetrics
 from stream_bandit.settings import ENV_PREFIX, Settings, load_settings
 from stream_bandit.times import SECOND, parse_duration
 from tests.support.waiting import wait_until
@@ -140,7 +140,7 @@ def test_alerts_use_only_metrics_and_tallies_that_exist():
     families = [
         *consumer_metrics.REGISTRY.collect(),
         *service_metrics.REGISTRY.collect(),
-        *Standings(None).collect(),
+        *ExperimentMetrics(None).collect(),
     ]
     real = {family.name + "_total" * (family.type == "counter") for family in families}
     expressions = " ".join(rule["expr"] for rule in RULES)

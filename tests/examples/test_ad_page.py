@@ -4,9 +4,8 @@ import httpx
 from playwright.sync_api import expect, sync_playwright
 
 from stream_bandit.experiments.files import read_experiments_file
-from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.process import Process
-from stream_bandit.local.readiness import answers
 from stream_bandit.operations.apply import apply_experiments
 from tests.dashboard.browsing import assert_accessible, find_browser
 from tests.dashboard.conftest import QUIET

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from stream_bandit.decisions.allocation import Allocation
+from stream_bandit.decisions.arm_index import ArmIndex
+from stream_bandit.decisions.draw_table import chances
 from stream_bandit.decisions.identity import unit_fraction
-from stream_bandit.decisions.lineup import Lineup
-from stream_bandit.decisions.table import chances
 from stream_bandit.experiments.changes import parse_experiment, with_fields
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.times import format_time
@@ -38,12 +38,12 @@ def expected_of(allocation, request):
     if unranked := [arm for arm in usable if arm not in ranked]:
         experiment = with_fields(experiment, policy="uniform")
         scores = np.hstack([scores, np.tile(-len(ranked) - np.arange(len(unranked)), (len(scores), 1))])
-    lineup, scores = (
-        Lineup(experiment, request["now"], usable),
+    arm_index, scores = (
+        ArmIndex(experiment, request["now"], usable),
         scores.T[[*map((ranked + unranked).index, usable)]],
     )
     found = (
-        chances(lineup, Posterior.empty(), scores, 1.0, request.get("slots", 1)).tolist() if usable else []
+        chances(arm_index, Posterior.empty(), scores, 1.0, request.get("slots", 1)).tolist() if usable else []
     )
     by_position = [dict(zip(usable, row, strict=True)) for row in found]
     holdout = experiment.holdout.share if experiment.holdout and experiment.holdout.arm in usable else 0

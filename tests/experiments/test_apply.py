@@ -4,10 +4,10 @@ from stream_bandit.errors import BanditError
 from stream_bandit.experiments.changes import IncompatibleChange, parse_experiment, with_arm, with_fields
 from stream_bandit.models.posterior import Posterior
 from stream_bandit.operations.apply import apply_experiments
+from stream_bandit.store.checkpoints import Checkpoint, write_checkpoint
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment, read_experiments
-from stream_bandit.store.ledger import Checkpoint, write_checkpoint
-from stream_bandit.store.posteriors import read_posterior, watch_posteriors, write_posteriors
+from stream_bandit.store.published import read_posterior, watch_posteriors, write_posteriors
 from stream_bandit.store.replays import Replay, restore_replays
 from stream_bandit.store.sweep import spared, sweep
 from stream_bandit.store.versioned import VersionedHash

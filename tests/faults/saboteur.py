@@ -9,7 +9,7 @@ import time
 from stream_bandit.cli.main import main
 from stream_bandit.consumer import join
 from stream_bandit.consumer.join import Joiner
-from stream_bandit.join.position import Position
+from stream_bandit.join.log_position import LogPosition
 from stream_bandit.store import joins
 
 # Where a consumer can die: the function, and whether before or after it runs.
@@ -58,8 +58,8 @@ def strike_at(step, calls, signal_number):
 
 
 def remove_source_offset_check():
-    original = Position._pass
-    Position._pass = lambda *arguments: min(original(*arguments), -1)
+    original = LogPosition._pass
+    LogPosition._pass = lambda *arguments: min(original(*arguments), -1)
 
 
 def remove_commit_check():
@@ -116,7 +116,7 @@ if __name__ == "__main__":
         case ["slow-restores", seconds]:
             slow_restores(float(seconds))
         case ["no-progress"]:
-            Position._progress = lambda *_: [0]
+            LogPosition._progress = lambda *_: [0]
         case ["no-join"]:
             Joiner.step = lambda *_: False
         case ["no-commit-check"]:

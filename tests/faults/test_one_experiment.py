@@ -10,7 +10,7 @@ from stream_bandit import limits, times
 from stream_bandit.counts import columns
 from stream_bandit.kafka.allocations import read_allocations
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.store.published import read_posterior
 from stream_bandit.store.versioned import VersionedHash
 from tests.faults.harness import start_sabotaged
 from tests.support import traffic

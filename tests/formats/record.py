@@ -17,9 +17,9 @@ from stream_bandit.kafka.cluster import Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
 from stream_bandit.kafka.writer import Writer
 from stream_bandit.operations.replay_records import write_record
+from stream_bandit.store.checkpoints import Checkpoint, write_checkpoint
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.ledger import Checkpoint, write_checkpoint
 from stream_bandit.store.replays import Replay, Unconfirmed
 from stream_bandit.store.retired import append_retired
 from stream_bandit.times import DAY

@@ -19,7 +19,7 @@ from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import LAYOUT, read_installation
 from stream_bandit.store.joins import load_join, upgrade_layout
-from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.store.published import read_posterior
 from tests.formats.record import Sample
 from tests.support import traffic
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bandit import limits
-from stream_bandit.join import batch, contexts, held, partition, roster
+from stream_bandit.join import batch, bitmap, contexts, held, partition
 from stream_bandit.join.spill import Spill
 from stream_bandit.times import DAY
 from tests.support.memory_join import MemoryJoin
@@ -38,8 +38,8 @@ timelines = st.lists(st.tuples(impressions | clicks | clicks | others, gaps, age
 @pytest.fixture(autouse=True)
 def small_structures(monkeypatch):
     """So that a few dozen rows fill several pages, runs and messages."""
-    monkeypatch.setattr(roster, "_PAGE_BITS", 3)
-    monkeypatch.setattr(roster, "_PAGE_ROWS", 8)
+    monkeypatch.setattr(bitmap, "_PAGE_BITS", 3)
+    monkeypatch.setattr(bitmap, "_PAGE_ROWS", 8)
     monkeypatch.setattr(held, "_SMALL_BYTES", 800)
     monkeypatch.setattr(held, "_SMALL_FILTER", 16)
     monkeypatch.setattr(held, "_FILTERED_ROWS", 6)

@@ -20,7 +20,7 @@ from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.operations.rebuild import rebuild
 from stream_bandit.operations.replay import replay
 from stream_bandit.operations.transfer import export_experiments, import_experiments
-from stream_bandit.store.allocations import allocation_key
+from stream_bandit.store.published import allocation_key
 from stream_bandit.store.units import read_unit_hasher
 from tests.faults.harness import delete_all_records
 from tests.service.calls import records

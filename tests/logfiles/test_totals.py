@@ -17,9 +17,9 @@ from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.operations.rebuild import rebuild
 from stream_bandit.operations.replay import replay
 from stream_bandit.operations.transfer import export_experiments, import_experiments
+from stream_bandit.store.checkpoints import append_delta
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.ledger import append_delta
 from tests.analysis.commands import in_process
 from tests.analysis.traffic import shown
 from tests.logfiles.test_replay import Killed, count_and_publish, delete_keys

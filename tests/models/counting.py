@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
-from stream_bandit.decisions.table import shares
+from stream_bandit.decisions.draw_table import shares
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.fitting import fit
 from stream_bandit.rewards import REWARDS

@@ -5,7 +5,7 @@ import pytest
 
 from stream_bandit.counts import columns
 from stream_bandit.counts.table import Cell, Counts
-from stream_bandit.decisions.table import shares
+from stream_bandit.decisions.draw_table import shares
 from stream_bandit.models.fitting import advance, fit
 from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY, HOUR, MINUTE, SECOND

@@ -7,7 +7,7 @@ import numpy as np
 from stream_bandit.consumer.admission import Admission
 from stream_bandit.consumer.labelling import Labeller
 from stream_bandit.counts.table import OTHER
-from stream_bandit.events.columns import Impressions
+from stream_bandit.events.columns import ImpressionColumns
 from stream_bandit.events.digest import requests_of
 from stream_bandit.events.shapes import Impression
 from stream_bandit.join.labels import Label
@@ -79,7 +79,7 @@ def test_endless_names_leave_the_labels_bounded_and_the_busy_ones_apart():
         ]
         events += [Impression(0, "banner", "b", context={"user": "regular"}, placement="top")] * 5
         times = np.full(len(events), MIDNIGHT + chunk * HOUR // 100)
-        labels = labeller.of_impressions(Impressions.of(events), requests_of(events), times, times)
+        labels = labeller.of_impressions(ImpressionColumns.of(events), requests_of(events), times, times)
         made_up, regular = (Label.decode(labeller.encoded[labels[at]]).cell for at in (999, -1))
         assert (regular.segment, regular.placement) == ("user=regular", "top")
         assert chunk < 2 or chunk > 50 or (made_up.segment, made_up.placement) == (OTHER, OTHER)

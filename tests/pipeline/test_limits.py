@@ -11,9 +11,8 @@ from stream_bandit import Decider, limits, times
 from stream_bandit.counts.retirement import RETIRED
 from stream_bandit.counts.table import OTHER
 from stream_bandit.dashboard.overview import read_overview
-from stream_bandit.store.allocations import allocation_key
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.store.published import allocation_key, read_posterior
 from stream_bandit.store.retired import retired_keys
 from stream_bandit.store.sweep import sweep
 from stream_bandit.times import DAY, HOUR

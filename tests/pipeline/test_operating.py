@@ -10,11 +10,10 @@ from stream_bandit.consumer.metrics import REGISTRY
 from stream_bandit.counts import columns
 from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.kafka.cluster import Cluster
-from stream_bandit.local.ports import free_port
-from stream_bandit.local.readiness import answers
+from stream_bandit.local.ports import answers, free_port
 from stream_bandit.operations.topics import TopicPlan, create_topics
+from stream_bandit.store.checkpoints import sequence_of
 from stream_bandit.store.installation import read_installation
-from stream_bandit.store.ledger import sequence_of
 from tests.faults.harness import wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment

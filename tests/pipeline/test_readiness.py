@@ -1,7 +1,6 @@
 from functools import partial
 
-from stream_bandit.local.ports import free_port
-from stream_bandit.local.readiness import answers
+from stream_bandit.local.ports import answers, free_port
 from tests.support import traffic
 from tests.support.waiting import wait_until
 

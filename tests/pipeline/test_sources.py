@@ -10,7 +10,7 @@ from stream_bandit import times
 from stream_bandit.counts import columns
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.kafka.cluster import Cluster, Partition
-from stream_bandit.kafka.reader import Reader
+from stream_bandit.kafka.reader import PartitionReader
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.presence import read_consumers
@@ -115,7 +115,7 @@ def test_a_click_reaches_an_arm_that_was_removed(running):
 
 def test_a_reader_knows_that_more_is_waiting_however_often_it_has_reached_the_end(deployment):
     deployment.init(partitions=1)
-    reader, at = Reader(deployment.settings), Partition(deployment.settings.topic.clicks, 0)
+    reader, at = PartitionReader(deployment.settings), Partition(deployment.settings.topic.clicks, 0)
     reader.open({at: 0})
     wait_until(lambda: reader.read(1, 0.1).ends)
     for number in range(4):

@@ -13,7 +13,7 @@ from stream_bandit import BanditError, Decider, InvalidInput, NoUsableArm, Unava
 from stream_bandit.experiments.changes import with_arm
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.versioned import VersionedHash
 from tests.decisions.given import posterior_after
 from tests.service.calls import records

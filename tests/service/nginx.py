@@ -5,10 +5,9 @@ import os
 import pwd
 from contextlib import contextmanager
 
-from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.process import Process
 from stream_bandit.local.programs import conda_program
-from stream_bandit.local.readiness import answers
 
 _CONFIG = """
 daemon off;

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from stream_bandit.service.experiment_metrics import ExperimentMetrics
 from stream_bandit.service.guard import Guard
-from stream_bandit.service.standings import Standings
 from stream_bandit.settings import Settings
 from tests.service.calls import create, path_of, refusal
 
@@ -81,8 +81,8 @@ def test_a_port_in_use_is_one_line(shared):
 
 
 def test_metrics_name_a_winner_only_to_a_caller_who_may_read_reports():
-    guard, standings = Guard(Settings(decide_keys=[DECIDING], manage_keys=[MANAGING])), Standings(None)
-    standings._standings = {"ads": SimpleNamespace(health="healthy", live_arms=2, winner="bold")}
+    guard, checkups = Guard(Settings(decide_keys=[DECIDING], manage_keys=[MANAGING])), ExperimentMetrics(None)
+    checkups._checkups = {"ads": SimpleNamespace(health="healthy", live_arms=2, winner="bold")}
     for key, arm in (("", ""), (DECIDING, ""), (MANAGING, "bold")):
         caller = guard.check(b"GET", "/metrics", {b"authorization": f"Bearer {key}".encode()})
-        assert f'winner{{arm="{arm}",experiment="ads"}} 1' in standings.render(bool(caller)).decode()
+        assert f'winner{{arm="{arm}",experiment="ads"}} 1' in checkups.render(bool(caller)).decode()

@@ -8,7 +8,7 @@ import pytest
 from stream_bandit import Decider, Decision, limits
 from stream_bandit.events.shapes import Impression
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import FEATURES, assert_follow_their_propensities, contextual_posterior
 from tests.service.calls import create, decide, metric, path_of, records, refusal

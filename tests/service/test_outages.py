@@ -9,12 +9,11 @@ import pytest
 from stream_bandit import limits, times
 from stream_bandit.consumer.allocations import AllocationPublisher
 from stream_bandit.local.kafka import KafkaCluster
-from stream_bandit.local.ports import HOST, free_port
-from stream_bandit.local.readiness import answers
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.failures import FailureLog
-from stream_bandit.store.posteriors import write_posteriors
+from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import posterior_after
 from tests.service.calls import create, decide, metric, path_of, records, refusal

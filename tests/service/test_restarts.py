@@ -11,8 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from stream_bandit.local.ports import HOST, free_port, is_free
-from stream_bandit.local.readiness import answers
+from stream_bandit.local.ports import HOST, answers, free_port, is_free
 from tests.service.calls import metric, records
 from tests.service.nginx import nginx_before
 from tests.service.wire import HEALTH, Wire, post

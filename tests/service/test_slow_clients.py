@@ -9,9 +9,8 @@ import httpx
 import psutil
 import pytest
 
-from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.process import STREAM_BANDIT, Process
-from stream_bandit.local.readiness import answers
 from stream_bandit.settings import Settings
 from stream_bandit.times import SECOND
 from tests.service.calls import create

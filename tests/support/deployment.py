@@ -16,9 +16,8 @@ from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.experiments.changes import parse_experiment
 from stream_bandit.kafka.clients import make_admin, make_producer
 from stream_bandit.local.env_file import KAFKA_VARIABLE, NAMESPACE_VARIABLE, REDIS_VARIABLE
-from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.process import STREAM_BANDIT, Process
-from stream_bandit.local.readiness import answers
 from stream_bandit.operations.apply import Editor, apply_experiments, local_author
 from stream_bandit.operations.install import install
 from stream_bandit.operations.status import StatusReader

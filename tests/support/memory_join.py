@@ -92,7 +92,7 @@ class MemoryJoin:
             self.restart()
             return
         self.state = msgspec.msgpack.decode(step.state, type=JoinState)
-        self.pages = {number: page for number, page in (self.pages | step.roster_pages).items() if page}
+        self.pages = {number: page for number, page in (self.pages | step.bitmap_pages).items() if page}
         for name, counts in to_counts(step.changes, self.labels).items():
             self.counts[name].add(Counts.decode(counts.encode()))
 

@@ -12,7 +12,7 @@ from stream_bandit.experiments.definition import Experiment
 from stream_bandit.operations.apply import apply_experiments
 from stream_bandit.store.counts import read_counts
 from stream_bandit.store.experiments import read_experiment, watch_experiments
-from stream_bandit.store.posteriors import read_posterior
+from stream_bandit.store.published import read_posterior
 from tests.support.reference import expected_counts
 from tests.support.waiting import wait_until
 

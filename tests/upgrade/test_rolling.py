@@ -7,9 +7,8 @@ from collections import Counter
 import httpx
 import pytest
 
-from stream_bandit.local.ports import HOST, free_port
+from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.process import Process
-from stream_bandit.local.readiness import answers
 from stream_bandit.store.installation import LAYOUT, read_installation
 from tests.faults.harness import QUICK_GROUPS, Load, last_words, wait_for_consumers
 from tests.support import traffic

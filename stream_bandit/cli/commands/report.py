@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-class Period(StrEnum):
+class Grouping(StrEnum):
     DAY = "day"
 
 
@@ -30,7 +30,7 @@ def report(
     since: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Only totals, from this date on.")
     ] = None,
-    by: Annotated[Period | None, typer.Option(help="Only totals, for each day.")] = None,
+    by: Annotated[Grouping | None, typer.Option(help="Only totals, for each day.")] = None,
     time_zone: Annotated[
         str | None,
         typer.Option(help="Whose days those are, such as America/New_York or UTC-5. By default UTC."),

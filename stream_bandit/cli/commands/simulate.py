@@ -11,7 +11,7 @@ from stream_bandit.cli.options import AsJson
 from stream_bandit.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from stream_bandit.simulation.runs import Summary
+    from stream_bandit.simulation.runs import RegretSummary
 
 app = typer.Typer()
 
@@ -73,7 +73,7 @@ def simulate(
         chart.draw(f"{scenario}, {runs} runs", by_policy)
 
 
-def _print_table(summaries: dict[str, Summary], runs: int) -> None:
+def _print_table(summaries: dict[str, RegretSummary], runs: int) -> None:
     from stream_bandit.analysis.terminal import counted, table
 
     textbook = summaries["textbook"].regret if "textbook" in summaries else 0

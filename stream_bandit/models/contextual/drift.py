@@ -19,8 +19,8 @@ from scipy.special import logsumexp, softmax
 
 from stream_bandit.arrays import Floats, Ints, ratio
 from stream_bandit.counts.terms import INTERCEPT, POSITION, split_terms
+from stream_bandit.models.contextual.buckets import WeighedBuckets
 from stream_bandit.models.contextual.effects import EXPECTED_EFFECT
-from stream_bandit.models.contextual.history import History
 from stream_bandit.models.contextual.moments import Moments
 from stream_bandit.models.periods import period_levels
 
@@ -54,7 +54,7 @@ class _Change(NamedTuple):
     steps: Floats
 
 
-def present_sums(history: History, arms_move: bool) -> Present:
+def present_sums(history: WeighedBuckets, arms_move: bool) -> Present:
     buckets, arms = len(history.starts), len(history.arms)
     whole = history.moments(range(buckets))
     since, (level, unit, noise) = np.zeros(arms, np.int64), whole.overall()

@@ -7,10 +7,10 @@ from stream_bandit.arrays import Floats, ratio
 from stream_bandit.counts.pairs import Pairs
 from stream_bandit.counts.terms import INTERCEPT, POSITION, Design, split_terms
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.models.contextual.buckets import WeighedBuckets
 from stream_bandit.models.contextual.corrections import Typical, unexplained
 from stream_bandit.models.contextual.drift import Present, present_sums
 from stream_bandit.models.contextual.effects import fit_linear, sharing_of
-from stream_bandit.models.contextual.history import History
 from stream_bandit.models.contextual.mixture import MixturePosterior
 from stream_bandit.models.contextual.moments import Moments
 from stream_bandit.models.contextual.weights import Importance, Weights
@@ -26,7 +26,9 @@ _MISFIT = 4.0
 _LEAST_TAIL = 0.5
 
 
-def fit_weights(experiment: Experiment, history: History, plain: Posterior, pairs: Pairs | None) -> Weights:
+def fit_weights(
+    experiment: Experiment, history: WeighedBuckets, plain: Posterior, pairs: Pairs | None
+) -> Weights:
     """`plain` is the posterior without features."""
     present = present_sums(history, arms_move=experiment.half_life is None)
     arms, terms = history.arms[:-1], history.scaling.terms
@@ -60,7 +62,7 @@ def fit_weights(experiment: Experiment, history: History, plain: Posterior, pair
 
 
 def _fit_mixtures(
-    history: History, present: Present, guesses: Floats, now: int
+    history: WeighedBuckets, present: Present, guesses: Floats, now: int
 ) -> dict[int, MixturePosterior]:
     """For the arms with enough closed rows since they last changed, and whose modes' shares do not depend on the
     context."""
@@ -90,7 +92,7 @@ def _errors_follow_context(sums: Moments, weights: Floats) -> bool:
     return bool(explained > sums.variance() * (rank + _MISFIT * np.sqrt(2 * rank)))
 
 
-def _importance(history: History, pooled: Floats, mean: Floats) -> list[Importance]:
+def _importance(history: WeighedBuckets, pooled: Floats, mean: Floats) -> list[Importance]:
     subject = split_terms(history.scaling.terms)[0]
     covariance = pooled - np.outer(pooled[INTERCEPT], pooled[INTERCEPT])
     level = abs((mean @ pooled[INTERCEPT]).mean()) + 1e-300

@@ -29,7 +29,7 @@ _LINK_BODY_BYTES = 1024
 _log = logging.getLogger("stream_bandit.service")
 
 
-class Front:
+class Dispatcher:
     def __init__(self, worker: Worker) -> None:
         self._guard = Guard(worker.settings)
         self._api = create_api(worker)
@@ -88,7 +88,7 @@ class Front:
         return _finish(start["status"], start["headers"], b"".join(part.get("body", b"") for part in parts))
 
 
-class LinksFront(Front):
+class LinksDispatcher(Dispatcher):
     """For a port that the public can reach. It needs `link_keys`."""
 
     def admit(self, request: Request) -> int:

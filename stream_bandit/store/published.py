@@ -1,4 +1,4 @@
-"""Each experiment's latest posterior, by generation."""
+"""What fit publishes in Redis: each generation's latest posterior, and each experiment's allocation."""
 
 from collections.abc import Mapping
 
@@ -25,3 +25,12 @@ def write_posteriors(store: Store, by_generation: Mapping[str, Posterior]) -> No
 
 def watch_posteriors(store: Store) -> Watcher[Posterior]:
     return Watcher(_posteriors(store), Posterior.decode, lenient=True)
+
+
+def allocation_key(store: Store, name: str) -> str:
+    return store.key("allocation", name)
+
+
+def write_allocation(store: Store, name: str, allocation: bytes) -> None:
+    with store.client() as client:
+        client.set(allocation_key(store, name), allocation)

@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_bandit import limits
 from stream_bandit.arrays import Floats, Ints, ratio, sum_by
+from stream_bandit.counts.context_rows import ContextRows
 from stream_bandit.counts.contexts import ContextCounts
-from stream_bandit.counts.impressions import Impressions
 from stream_bandit.counts.table import Counts
 from stream_bandit.counts.terms import INTERCEPT, REWARD, split_terms
 from stream_bandit.events.features import Features
@@ -23,7 +23,7 @@ _MOST_TERMS = 200
 _MOST_EXCLUDED = 0.02
 
 
-class History:
+class WeighedBuckets:
     """`arms` are those to fit: the listed ones, the busiest now, and last "" for any that is yet to come.
 
     `kept` and `exposure` are buckets x the counts' arms. The first is the weight that `half_life` and `excluded`
@@ -79,7 +79,7 @@ class History:
         raw, matrix = upper + np.triu(upper, 1).transpose(0, 2, 1), self._to_scaled
         return Moments(matrix.T @ raw @ matrix, raw[:, REWARD] @ matrix, raw[:, REWARD, REWARD])
 
-    def closed_sample(self, now: int) -> Impressions:
+    def closed_sample(self, now: int) -> ContextRows:
         """With indexes into `arms`. A row has no weight, so it stays with a chance that equals its weight."""
         rows = self.contexts.sample
         rows = rows._replace(arm=self._arm[rows.arm])

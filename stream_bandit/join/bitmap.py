@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from stream_bandit.arrays import Bools, Ints, run_starts
-from stream_bandit.join.position import Position
+from stream_bandit.join.log_position import LogPosition
 
 _PAGE_BITS = 15
 _PAGE_ROWS = 1 << _PAGE_BITS
@@ -24,7 +24,7 @@ class _Page(msgspec.Struct, array_like=True):
     bits: bytes
 
 
-class Roster:
+class HeldBitmap:
     def __init__(self, stored: Mapping[int, bytes]) -> None:
         self._pages = {number: msgspec.msgpack.decode(blob, type=_Page) for number, blob in stored.items()}
         self._changed: set[int] = set()
@@ -33,7 +33,7 @@ class Roster:
     def nbytes(self) -> int:
         return sum(len(page.start) + len(page.bits) for page in self._pages.values())
 
-    def start(self) -> Position | None:
+    def start(self) -> LogPosition | None:
         """Where to begin reading to meet every held row; None if none is held."""
         return _start_of(self._pages[min(self._pages)]) if self._pages else None
 
@@ -48,14 +48,14 @@ class Roster:
             )
         return pages
 
-    def enter(self, serials: Ints, start: bytes) -> None:
+    def add(self, serials: Ints, start: bytes) -> None:
         """`start` is the encoded Position from before these rows were read."""
         for number, places in _by_page(np.sort(serials)):
             if number not in self._pages:
                 self._pages[number] = _Page(zlib.compress(start, 1), b"")
             self._set(number, places, True)
 
-    def strike(self, serials: Ints) -> None:
+    def remove(self, serials: Ints) -> None:
         for number, places in _by_page(np.sort(serials)):
             self._set(number, places, False)
 
@@ -84,8 +84,8 @@ class Roster:
             del self._pages[number]
 
 
-def _start_of(page: _Page) -> Position:
-    return msgspec.msgpack.decode(zlib.decompress(page.start), type=Position)
+def _start_of(page: _Page) -> LogPosition:
+    return msgspec.msgpack.decode(zlib.decompress(page.start), type=LogPosition)
 
 
 def _by_page(sorted_serials: Ints) -> Iterator[tuple[int, Ints]]:

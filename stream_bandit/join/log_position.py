@@ -23,7 +23,7 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
         return self.refused > self.offset
 
 
-class Position(msgspec.Struct, array_like=True):
+class LogPosition(msgspec.Struct, array_like=True):
     offset: int = 0
     serial: int = 0
     cursors: dict[str, dict[int, Cursor]] = {}
@@ -60,8 +60,8 @@ class Position(msgspec.Struct, array_like=True):
         self.closed_until = self.watermark
         return batch.rows.serial >= first_fresh[batch.span]
 
-    def copy(self) -> Position:
-        return msgspec.msgpack.decode(msgspec.msgpack.encode(self), type=Position)
+    def copy(self) -> LogPosition:
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(self), type=LogPosition)
 
     def shift(self, distance: int) -> None:
         """Moves to the same place in a copy of the log whose offsets are this much higher."""

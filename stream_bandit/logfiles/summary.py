@@ -14,7 +14,7 @@ from stream_bandit.logfiles.files import open_bytes
 from stream_bandit.logfiles.log import Log, pick_experiment
 
 
-class Survey(NamedTuple):
+class LogSummary(NamedTuple):
     # By the experiment that the rows go to.
     arms: dict[str, set[str]]
     rows: int
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
                 yield from ((str(name), rows) for (name,), rows in parts if name in self.arms)
 
 
-def survey(log: Log, experiment: str | None) -> Survey:
+def summarize(log: Log, experiment: str | None) -> LogSummary:
     arms: dict[str, set[str]] = {}
     rows: dict[str, int] = {}
     fields: list[str] = []
@@ -49,11 +49,11 @@ def survey(log: Log, experiment: str | None) -> Survey:
     if "click_time" in fields and "time" not in fields:
         raise InvalidInput("--click-time-column needs the impression's time too: give --time-column")
     if experiment is None:
-        return Survey(arms, sum(rows.values()), fields, None)
+        return LogSummary(arms, sum(rows.values()), fields, None)
     source = pick_experiment(experiment, set(arms))
     picked = source or next(iter(arms))
     renamed = None if source and "experiment" in fields else experiment
-    return Survey({experiment: arms[picked]}, rows[picked], fields, renamed)
+    return LogSummary({experiment: arms[picked]}, rows[picked], fields, renamed)
 
 
 def digests_of(path: Path, sizes: Iterable[int]) -> dict[int, str]:

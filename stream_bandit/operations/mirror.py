@@ -12,7 +12,7 @@ from stream_bandit.settings import Settings
 _RUN = 5
 
 
-class Copy:
+class MirroredPartition:
     """One partition. Mirrors keep its messages' order and stamps, but not always their offsets."""
 
     def __init__(self, settings: Settings, cluster: Cluster, at: Partition) -> None:

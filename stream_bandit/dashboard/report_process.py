@@ -32,7 +32,7 @@ def answer_of(work: Callable[..., object], *arguments: object) -> Answer:
     return Answer(msgspec.json.encode(work(*arguments)), time.thread_time() - began)
 
 
-class Aside:
+class ReportProcess:
     """The process starts on first use, does one thing at a time, and ends with this one."""
 
     def __init__(self, settings: Settings) -> None:

@@ -18,7 +18,7 @@ _LONGEST = 5 * MINUTE
 _BLANK = object()
 
 
-class Lineup(dict[Any, bytes]):
+class ArmIndex(dict[Any, bytes]):
     """Each arm's id, by how requests spell its name: 7 is "7". It holds from `since` to `until`, between which no
     arm starts or ends. Looking up something that is no name raises InvalidInput."""
 

@@ -26,7 +26,7 @@ def look_alike(experiment: Experiment, name: str) -> str | None:
 
 
 def with_patched_arm(experiment: Experiment, name: str, fields: Mapping[str, Any]) -> Experiment:
-    """As `with_arm`, but raises UnknownArm rather than add an arm by a slip."""
+    """As `with_arm`, but raises UnknownArm rather than add an arm by a typo."""
     if name not in experiment.arms_by_name:
         if experiment.auto_arms and fields == {"paused": False}:
             return experiment

@@ -12,7 +12,7 @@ SAMPLE_ROWS_PER_ARM = 2_000
 _TYPES = ["<i8", "<u8", "<i8", "<i8", "<f8", "<f8", "<f8", "<f8"]
 
 
-class Impressions(NamedTuple):
+class ContextRows(NamedTuple):
     """Rows add up: one that only brings a reward for its impression has a `shown` of 0, and one that takes an
     impression back has -1. `key` is the hash of its id, and `values` is its context."""
 
@@ -26,7 +26,7 @@ class Impressions(NamedTuple):
     values: Floats
 
     @classmethod
-    def joined(cls, parts: Sequence[Impressions]) -> Impressions:
+    def joined(cls, parts: Sequence[ContextRows]) -> ContextRows:
         if len(parts := [part for part in parts if part.size]) < 2:
             return parts[0] if parts else NO_IMPRESSIONS
         *columns, values = zip(*parts, strict=True)
@@ -44,10 +44,10 @@ class Impressions(NamedTuple):
     def size(self) -> int:
         return len(self.key)
 
-    def take(self, wanted: Ints | Bools) -> Impressions:
-        return Impressions._make(column[wanted] for column in self)
+    def take(self, wanted: Ints | Bools) -> ContextRows:
+        return ContextRows._make(column[wanted] for column in self)
 
-    def netted(self) -> Impressions:
+    def netted(self) -> ContextRows:
         """One row for each impression, by arm and then by key."""
         if not self.size:
             return self
@@ -61,21 +61,21 @@ class Impressions(NamedTuple):
         rows = self.take(order[firsts])._replace(shown=shown, reward=reward, reward_squared=squared)
         return rows.take((shown != 0) | (reward != 0))
 
-    def sampled(self, window: int) -> Impressions:
+    def sampled(self, window: int) -> ContextRows:
         """Each arm's impressions with the smallest keys in each stretch of one window. That is a fair sample of
         the stretch, whatever the order of arrival."""
         rows = self.netted()
         stretch = rows.time // window
         return rows._first_of_each(np.lexsort((rows.key, stretch, rows.arm)), stretch)
 
-    def newest(self) -> Impressions:
+    def newest(self) -> ContextRows:
         """Each arm's newest."""
         return self._first_of_each(np.lexsort((self.key, -self.time, self.arm)), self.arm)
 
-    def _first_of_each(self, order: Ints, group: Ints) -> Impressions:
+    def _first_of_each(self, order: Ints, group: Ints) -> ContextRows:
         places = np.arange(self.size)
         firsts = np.maximum.accumulate(places * (run_starts(self.arm[order]) | run_starts(group[order])))
         return self.take(order[places - firsts < SAMPLE_ROWS_PER_ARM])
 
 
-NO_IMPRESSIONS = Impressions.decode([b""] * len(_TYPES))
+NO_IMPRESSIONS = ContextRows.decode([b""] * len(_TYPES))

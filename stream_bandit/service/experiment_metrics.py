@@ -11,9 +11,9 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from stream_bandit.dashboard.aside import Aside
 from stream_bandit.dashboard.cache import REST
-from stream_bandit.dashboard.health import Standing, read_standings
+from stream_bandit.dashboard.health import Checkup, read_checkups
+from stream_bandit.dashboard.report_process import ReportProcess
 from stream_bandit.errors import BanditError
 
 _LEAST_REST_SECONDS = 2.0
@@ -23,12 +23,12 @@ _WANTED_SECONDS = 900
 _log = logging.getLogger("stream_bandit.service")
 
 
-class Standings(Collector):
+class ExperimentMetrics(Collector):
     """Works them out only while something is scraping."""
 
-    def __init__(self, aside: Aside) -> None:
-        self._aside = aside
-        self._standings: dict[str, Standing] = {}
+    def __init__(self, report_process: ReportProcess) -> None:
+        self._report_process = report_process
+        self._checkups: dict[str, Checkup] = {}
         self._wanted_until = 0.0
         self._task: asyncio.Task[None] | None = None
 
@@ -54,25 +54,25 @@ class Standings(Collector):
         health = gauge("health", "1, with the experiment's health as a label.", "health")
         winner = gauge("winner", "1, once the experiment has a winner.", "arm")
         live = gauge("live_arms", "Arms that are neither paused nor outside their dates.")
-        for name, standing in self._standings.items():
-            if standing.health != "archived":
-                health.add_metric([name, standing.health], 1)
-                live.add_metric([name], standing.live_arms)
-                if standing.winner:
-                    winner.add_metric([name, standing.winner if may_read else ""], 1)
+        for name, checkup in self._checkups.items():
+            if checkup.health != "archived":
+                health.add_metric([name, checkup.health], 1)
+                live.add_metric([name], checkup.live_arms)
+                if checkup.winner:
+                    winner.add_metric([name, checkup.winner if may_read else ""], 1)
         yield from (health, winner, live)
 
     async def _follow(self) -> None:
         while time.monotonic() < self._wanted_until:
-            self._standings, cpu_seconds = await self._read()
+            self._checkups, cpu_seconds = await self._read()
             await asyncio.sleep(max(_LEAST_REST_SECONDS, REST * cpu_seconds))
-        self._standings = {}
+        self._checkups = {}
 
-    async def _read(self) -> tuple[dict[str, Standing], float]:
+    async def _read(self) -> tuple[dict[str, Checkup], float]:
         """None while they cannot be known, since old ones could hide trouble."""
         try:
-            answer = await self._aside.answer(read_standings)
-            return msgspec.json.decode(answer.json, type=dict[str, Standing]), answer.cpu_seconds
+            answer = await self._report_process.answer(read_checkups)
+            return msgspec.json.decode(answer.json, type=dict[str, Checkup]), answer.cpu_seconds
         except Exception as error:
             if not isinstance(error, BanditError):
                 _log.exception("the experiments' health could not be worked out")

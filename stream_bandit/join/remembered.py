@@ -14,7 +14,7 @@ from stream_bandit.join.rules import UNMATCHED, Resolution, Tally, wait_ends
 from stream_bandit.join.spill import Spill
 
 
-class Memory:
+class Remembered:
     def __init__(self, rules: Callable[[Rows, Labels], Resolution], labels: Labels, spill: Spill) -> None:
         self.held = HeldRows(labels, spill)
         self.contexts = HeldContexts(spill)
@@ -53,7 +53,7 @@ class Memory:
         self.resolve(rows, +1, closed_until)
         self.held.insert(rows)
 
-    def take_over(self, later: Memory) -> None:
+    def take_over(self, later: Remembered) -> None:
         """All but its rows, which may have to be counted afresh."""
         self.contexts.take_over(later.contexts)
         self._waiting.update(later._waiting)

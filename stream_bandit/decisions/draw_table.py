@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stream_bandit.arrays import Floats
 from stream_bandit.counts.terms import MISSING, VALUE, category_code, split_terms
 from stream_bandit.decisions import kernel
-from stream_bandit.decisions.lineup import Lineup, doubles
+from stream_bandit.decisions.arm_index import ArmIndex, doubles
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.models.contextual.moments import Scaling
 from stream_bandit.models.policies import even_share
@@ -21,18 +21,18 @@ from stream_bandit.rewards import REWARDS
 _SPARES = 8
 
 
-class Table:
-    """One segment's draws for the lineup's arms. With `arms: auto`, spare columns stand for arms not yet seen."""
+class DrawTable:
+    """One segment's draws for the indexed arms. With `arms: auto`, spare columns stand for arms not yet seen."""
 
     def __init__(
-        self, lineup: Lineup, posterior: Posterior, segment: str, rows: int, rng: np.random.Generator
+        self, arm_index: ArmIndex, posterior: Posterior, segment: str, rows: int, rng: np.random.Generator
     ) -> None:
         """A contextual posterior brings its own rows."""
-        self.lineup, self.posterior = lineup, posterior
-        experiment, factors = lineup.experiment, posterior.factors
+        self.arm_index, self.posterior = arm_index, posterior
+        experiment, factors = arm_index.experiment, posterior.factors
         # No arm has an empty name, so these get the prior.
         spares = [""] * _SPARES * experiment.auto_arms
-        arms = lineup.arms + spares
+        arms = arm_index.arms + spares
         self.facts, self.settings = _facts(experiment, arms), _settings(experiment, posterior, len(spares))
         self.facts[:, kernel.EDGE] = factors.edges_of(arms)
         self.most_rate = REWARDS[experiment.reward].rate.ceiling
@@ -84,23 +84,25 @@ def shares(
 ) -> Floats:
     """The chance that each of the distinct eligible `arms` fills the top slot, at its usual value and prediction;
     0 for one that cannot be served."""
-    lineup = Lineup(experiment, now, arms)
-    if not lineup.arms:
+    arm_index = ArmIndex(experiment, now, arms)
+    if not arm_index.arms:
         return np.zeros(len(arms))
-    scores = posterior.scores(experiment, lineup.arms, segment, rows, rng)
-    factors = posterior.usual_factors(experiment, lineup.arms)
-    by_arm = dict(zip(lineup.arms, chances(lineup, posterior, scores, factors)[0].tolist(), strict=True))
+    scores = posterior.scores(experiment, arm_index.arms, segment, rows, rng)
+    factors = posterior.usual_factors(experiment, arm_index.arms)
+    by_arm = dict(
+        zip(arm_index.arms, chances(arm_index, posterior, scores, factors)[0].tolist(), strict=True)
+    )
     return np.array([by_arm.get(arm, 0.0) for arm in arms])
 
 
 def chances(
-    lineup: Lineup, posterior: Posterior, scores: Floats, values: Floats | float, slots: int = 1
+    arm_index: ArmIndex, posterior: Posterior, scores: Floats, values: Floats | float, slots: int = 1
 ) -> Floats:
-    """Slots x the lineup's arms, for scores that are given as arms x rows."""
-    facts = _facts(lineup.experiment, lineup.arms)
+    """Slots x the indexed arms, for scores that are given as arms x rows."""
+    facts = _facts(arm_index.experiment, arm_index.arms)
     facts[:, kernel.VALUE] = values
-    settings = _settings(lineup.experiment, posterior, 0)
-    return kernel.chances_of(_scaled(scores[:, None]), facts, settings, lineup.live_ids, slots).clip(0, 1)
+    settings = _settings(arm_index.experiment, posterior, 0)
+    return kernel.chances_of(_scaled(scores[:, None]), facts, settings, arm_index.live_ids, slots).clip(0, 1)
 
 
 def _scaled(draws: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
