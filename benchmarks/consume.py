@@ -1,25 +1,28 @@
 """`consume`, all stages together, on a backlog: beside a loop that only reads, and on other shapes of input."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import psutil
 from confluent_kafka import TopicPartition
 
 from benchmarks import event_streams, harness
-from benchmarks.event_streams import FORMATS, HEADLINE, OTHER_SHAPES, Sent, Shape
+from benchmarks.event_streams import FORMATS, HEADLINE, MANY_CELLS, OTHER_SHAPES, TIDY, Sent, Shape
 from benchmarks.harness import Row
 from stream_bandit.consumer.loop import tune_garbage_collector
 from stream_bandit.kafka.clients import make_consumer
 from stream_bandit.kafka.cluster import Cluster, partitions_of
+from stream_bandit.local.process import Process
 from stream_bandit.store.joins import read_states
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until
 
 UNIT = "events per CPU-second"
+_MIB = 1 << 20
 
 
 def consume_rate(deployment: Deployment, sent: Sent) -> tuple[float, dict[str, float]]:
@@ -38,6 +41,16 @@ def consume_rate(deployment: Deployment, sent: Sent) -> tuple[float, dict[str, f
 
 def tallied(deployment: Deployment) -> int:
     return sum(sum(state.tallies) for state in read_states(deployment.store).values())
+
+
+def peak_memory(consumer: Process, is_done: Callable[[], bool]) -> float:
+    """Resident, in MiB."""
+    peak, process = 0, psutil.Process(consumer.pid)
+    while not is_done():
+        consumer.check_running()
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.05)
+    return peak / _MIB
 
 
 def read_rate(deployment: Deployment, sent: Sent, at_once: int) -> float:
@@ -85,44 +98,62 @@ def median_row(rows: Iterable[Row]) -> Row:
     return replace(middle := rows[len(rows) // 2], work=middle.work + spread)
 
 
-def beside_reading(headline: Backlog) -> Row:
+def beside_reading(name: str, events: Backlog) -> Row:
     """The loop has its pick of batch sizes."""
-    read = partial(read_rate, headline.deployment, headline.sent)
+    read = partial(read_rate, events.deployment, events.sent)
     at_once = max((500, 2_000, 10_000), key=read)
 
     def pair() -> Row:
-        reading, (ours, servers) = read(at_once), headline.consume()
-        return Row("Join and count", ours, UNIT, "A loop that only reads", reading, 0.45, aim=0.6, **servers)
+        reading, (ours, servers) = read(at_once), events.consume()
+        work = f"Join and count: {name}"
+        return Row(work, ours, UNIT, "A loop that only reads", reading, 0.45, aim=0.6, **servers)
 
     return median_row(pair() for _ in range(5))
 
 
-def beside_headline(name: str, headline: Backlog, target: float, pairs: int) -> Row:
-    with backlog((OTHER_SHAPES | FORMATS)[name], headline.sent.events) as other:
+def beside_tidy(name: str, other: Backlog, tidy: Backlog, target: float | None, pairs: int) -> Row:
+    def pair() -> Row:
+        (usual, _), (ours, servers) = tidy.consume(), other.consume()
+        return Row(f"Join and count: {name}", ours, UNIT, "The tidy input", usual, target, **servers)
 
-        def pair() -> Row:
-            (usual, _), (ours, servers) = headline.consume(), other.consume()
-            return Row(f"Join and count: {name}", ours, UNIT, "The headline input", usual, target, **servers)
+    return median_row(pair() for _ in range(pairs))
 
-        return median_row(pair() for _ in range(pairs))
+
+def variations(shapes: dict[str, Shape], tidy: Backlog, target: float, pairs: int) -> Iterator[Row]:
+    for name, shape in shapes.items():
+        with backlog(shape, tidy.sent.events) as other:
+            yield beside_tidy(name, other, tidy, target, pairs)
+
+
+def memory_of_many_cells(count: int) -> Row:
+    with backlog(MANY_CELLS, count) as (deployment, _, sent):
+        consumer = deployment.start("consume")
+        counting = peak_memory(consumer, lambda: tallied(deployment) >= sent.events)
+        # The fit of those counts comes after them.
+        until = time.monotonic() + 10
+        fitting = peak_memory(consumer, lambda: time.monotonic() > until)
+    work = f"Peak memory on {count:,} events of 1,000 arms x 1,000 segments x 10 positions x 200 lists"
+    return Row(work, max(counting, fitting), "MiB", target=1024, lower_is_better=True)
 
 
 def run(quick: bool = False) -> list[Row]:
     scale, pairs = (25, 1) if quick else (1, 3)
     # A thousand of anything takes a second to set up, which a short run would mistake for a cost per event.
-    thousands = [name for name in OTHER_SHAPES if name.startswith("1,000")]
-    with backlog(HEADLINE, 5_000_000 // scale) as headline:
-        rows = [
-            beside_reading(headline),
-            *(beside_headline(name, headline, 1 / 2, pairs) for name in thousands),
-        ]
-    with backlog(HEADLINE, 1_000_000 // scale) as headline:
-        rows += [
-            beside_headline(name, headline, 1 / 3, pairs) for name in OTHER_SHAPES if name not in thousands
-        ]
-    with backlog(HEADLINE, 2_000_000 // scale) as headline:
-        rows += [beside_headline(name, headline, 0.6, pairs) for name in FORMATS]
-    return rows
+    thousands = {name: shape for name, shape in OTHER_SHAPES.items() if name.startswith("1,000")}
+    others = {name: shape for name, shape in OTHER_SHAPES.items() if name not in thousands}
+    with backlog(TIDY, 5_000_000 // scale) as tidy:
+        with backlog(HEADLINE, tidy.sent.events) as headline:
+            rows = [
+                beside_reading("the headline input", headline),
+                beside_reading("the tidy input", tidy),
+                beside_tidy("the headline input", headline, tidy, None, pairs),
+            ]
+        rows += variations(thousands, tidy, 1 / 2, pairs)
+    with backlog(TIDY, 1_000_000 // scale) as tidy:
+        rows += variations(others, tidy, 1 / 3, pairs)
+    with backlog(TIDY, 2_000_000 // scale) as tidy:
+        rows += variations(FORMATS, tidy, 0.6, pairs)
+    return [*rows, memory_of_many_cells(400_000 // scale)]
 
 
 if __name__ == "__main__":

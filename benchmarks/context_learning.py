@@ -39,7 +39,7 @@ def _peer_rate(count: int) -> float:
 def run(quick: bool = False) -> list[Row]:
     count = 50_000 if quick else 500_000
     features = {name: "numeric" if name[0] == "n" else "categorical" for name in _context()}
-    shape = Shape(impression_fields=lambda: {"context": _context()}, definition={"features": features})
+    shape = Shape(impression_fields=lambda _: {"context": _context()}, definition={"features": features})
     with backlog(shape, count) as events:
 
         def pair() -> Row:

@@ -1,33 +1,110 @@
 """Fills source topics with synthetic traffic of several shapes."""
 
 import json
-import random
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from stream_bandit import times
-from stream_bandit.counts.details import arm_key
+from stream_bandit.decisions.budget import DrawBudget
+from stream_bandit.decisions.chooser import Chooser
+from stream_bandit.events.units import UnitHasher
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.settings import Settings
+from tests.decisions.given import NOW, posterior_after, stored_experiment
 from tests.support import traffic
 from tests.support.deployment import Deployment
 from tests.support.registry import Registry
 from tests.support.serializers import avro_writer, json_writer, protobuf_classes, protobuf_writer, record
 
 Event = dict[str, Any]
+# An impression's id, the impression, and its chance of a click.
+Shown = tuple[str, Any, float]
 # A click follows its impression by this many impressions, so that it finds it among the held rows.
 _CLICK_DISTANCE = 20_000
+
+# The network. Some placements are busier than others, and their click rates differ tenfold.
+_PLACEMENTS = {
+    f"site-{number // 3}/{('top', 'side', 'feed')[number % 3]}": 10 ** (number * 11 % 36 / 35)
+    for number in range(36)
+}
+_POSITION_FACTORS = 1.0, 0.7, 0.5
+_UNITS = 1_000_000
+_REQUESTS_PER_SECOND = 5_000
+# Brings the clicks on the chosen ads to about 2%.
+_BASE_RATE = 0.0057
+
+
+def _made_up(shape: Shape, rng: Random) -> Iterator[Shown]:
+    """Impressions as a producer would write them, with arms, experiments and segments equally likely."""
+    while True:
+        name = f"{shape.id_prefix}{rng.getrandbits(128):032x}"
+        event: Event = {
+            "impression_id": name,
+            "experiment": f"banner-{int(rng.random() * shape.experiments)}",
+            "arm": f"arm-{int(rng.random() * shape.arms)}",
+            **shape.extra_fields(),
+            **shape.impression_fields(rng),
+        }
+        if shape.segments:
+            event["context"] = {"site": f"site-{int(rng.random() * shape.segments)}"}
+        yield name, event, shape.click_rate
+
+
+def network_requests(shape: Shape, rng: Random) -> Iterator[Event]:
+    """Endless requests to decide, each with its own list of 20 to 60 ads and their bids."""
+    draws, arms = np.random.default_rng(rng.getrandbits(64)), _arms(shape)
+    popularity = 1 / (np.arange(shape.arms) + 30)
+    listed = draws.choice(shape.arms, 500_000, p=popularity / popularity.sum())
+    bids = draws.lognormal(-1, 0.3, shape.arms)[listed] * draws.lognormal(0, 0.3, len(listed))
+    # A list is a stretch of this sequence, which is far quicker than drawing each afresh.
+    offers = [(arms[arm], bid) for arm, bid in zip(listed.tolist(), bids.round(3).tolist(), strict=True)]
+    placements = rng.choices(
+        list(_PLACEMENTS), [1 / (rank + 5) for rank in range(len(_PLACEMENTS))], k=10_000
+    )
+    while True:
+        start = int(rng.random() * (len(offers) - 60))
+        values = dict(offers[start : start + 20 + int(rng.random() * 41)])
+        yield {
+            "arms": list(values),
+            "values": values,
+            "placement": rng.choice(placements),
+            "unit": f"user-{int(rng.random() * _UNITS)}",
+            "slots": len(_POSITION_FACTORS),
+        }
+
+
+def _decided(shape: Shape, rng: Random) -> Iterator[Shown]:
+    """The service's own decisions, from a posterior that has seen each ad 1,000 times."""
+    draws, arms = np.random.default_rng(rng.getrandbits(64)), _arms(shape)
+    stored = stored_experiment(name="banner-0", arms=arms, **shape.definition)
+    appeal = dict(zip(arms, draws.lognormal(0, 0.3, shape.arms).tolist(), strict=True))
+    clicks = {arm: draws.binomial(1000, shape.click_rate * appeal[arm]) for arm in arms}
+    chooser = Chooser(stored, posterior_after(stored.definition, clicks), DrawBudget(), draws)
+    hasher = UnitHasher(rng.randbytes(32))
+    for number, request in enumerate(network_requests(shape, rng)):
+        unit_hash, level = hasher.text(request["unit"]), _BASE_RATE * _PLACEMENTS[request["placement"]]
+        for decision in chooser.decide(NOW + number * times.SECOND / _REQUESTS_PER_SECOND, **request):
+            # The service takes its ids from the system, which cannot be seeded.
+            decision.impression_id, decision.unit_hash = f"{rng.getrandbits(128):032x}", unit_hash
+            chance = level * appeal[decision.arm] * _POSITION_FACTORS[decision.position]
+            yield decision.impression_id, decision, chance
+
+
+def _arms(shape: Shape) -> list[str]:
+    return [f"arm-{arm}" for arm in range(shape.arms)]
 
 
 @dataclass(frozen=True)
 class Shape:
+    impressions: Callable[[Shape, Random], Iterator[Shown]] = _made_up
     arms: int = 10
     experiments: int = 1
     segments: int = 0
@@ -36,7 +113,7 @@ class Shape:
     partitions: int = 12
     id_prefix: str = ""
     extra_fields: Callable[[], Event] = dict
-    impression_fields: Callable[[], Event] = dict
+    impression_fields: Callable[[Random], Event] = lambda _: {}
     definition: dict[str, Any] = field(default_factory=dict)
     rewrite: Callable[[Event], Event] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -60,10 +137,7 @@ def prepare(deployment: Deployment, shape: Shape) -> None:
     if shape.serializer:
         deployment.configure(schema_registry_url=_registry().url)
     deployment.init(start="earliest", partitions=shape.partitions)
-    common = {
-        "arms": [f"arm-{arm}" for arm in range(shape.arms)],
-        "segment_by": ["site"] * bool(shape.segments),
-    }
+    common = {"arms": _arms(shape), "segment_by": ["site"] * bool(shape.segments)}
     traffic.apply(
         deployment,
         [{"name": f"banner-{number}", **common, **shape.definition} for number in range(shape.experiments)],
@@ -72,26 +146,16 @@ def prepare(deployment: Deployment, shape: Shape) -> None:
 
 def events(shape: Shape, seed: int = 0) -> Iterator[tuple[str, str, bytes]]:
     """Endless: each event's kind, its id, and its message."""
-    rng = random.Random(seed)
+    rng = Random(seed)
     encode = shape.serializer(_registry().client()) if shape.serializer else msgspec.json.Encoder().encode
     rewrite = shape.rewrite or (lambda event: event)
     due: dict[int, str] = {}
-    for number in range(2**62):
-        name = shape.id_prefix + uuid.UUID(int=rng.getrandbits(128)).hex
+    for number, (name, event, click_chance) in enumerate(shape.impressions(shape, rng)):
         if shape.bad_share and rng.random() < shape.bad_share:
             yield "bad", name, encode({"impression_id": name, "arm": "arm-0"})
             continue
-        event: Event = {
-            "impression_id": name,
-            "experiment": f"banner-{int(rng.random() * shape.experiments)}",
-            "arm": f"arm-{int(rng.random() * shape.arms)}",
-            **shape.extra_fields(),
-            **shape.impression_fields(),
-        }
-        if shape.segments:
-            event["context"] = {"site": f"site-{int(rng.random() * shape.segments)}"}
         yield "impression", name, encode(rewrite(event))
-        if rng.random() < shape.click_rate:
+        if rng.random() < click_chance:
             due.setdefault(number + 1 + int(rng.random() * _CLICK_DISTANCE), name)
         if clicked := due.pop(number, None):
             yield "click", clicked, encode(rewrite({"impression_id": clicked, **shape.extra_fields()}))
@@ -142,33 +206,24 @@ def _protobuf(client: Any) -> Callable[[Event], bytes]:
     return lambda event: write(message_class(**event))
 
 
-def _decided() -> Event:
-    rival, odds = arm_key(f"arm-{random.randrange(10)}"), random.randrange(2000)
-    return {
-        "propensity": random.random(),
-        "position": 0,
-        "payload": None,
-        "holdout": False,
-        "eligible_digest": f"r{rival:08x}{odds:04x}00050400000000",
-        "placement": f"slot-{random.randrange(8)}",
-        "value": random.randrange(1, 100) / 100,
-        "rate": 0.02,
-    }
-
-
 _MAPPED = {"topics": ["NAMESPACE.ad-events"], "fields": {"impression_id": ["req", "slot"]}}
 _PADDING = {f"unused_{number}": f"some text that nothing reads, number {number}" for number in range(36)}
 
-HEADLINE = Shape()
+# An ad network that forwards its decisions unchanged.
+HEADLINE = Shape(impressions=_decided, arms=3000, definition={"conversions": {"window": "7d"}})
+# The least that an impression can say. The shapes below vary it.
+TIDY = Shape()
+# Nearly every impression falls in a cell of its own.
+MANY_CELLS = Shape(
+    arms=1000,
+    segments=1000,
+    impression_fields=lambda rng: {
+        "position": rng.randrange(10),
+        "eligible_digest": f"list-{rng.randrange(200)}",
+    },
+)
 OTHER_SHAPES = {
-    "forwarded decisions, with rivals, placements and bids": Shape(impression_fields=_decided),
-    "the same with units, in an experiment with conversions": Shape(
-        impression_fields=lambda: (
-            _decided() | {"unit_hash": f"{random.randrange(1, 10**6) * 0x9E3779B97F4A:016x}"[-16:]}
-        ),
-        definition={"conversions": {"window": "7d"}},
-    ),
-    "producers' own units": Shape(impression_fields=lambda: {"unit": f"user-{random.randrange(10**6)}"}),
+    "producers' own units": Shape(impression_fields=lambda rng: {"unit": f"user-{rng.randrange(_UNITS)}"}),
     "50% clicks": Shape(click_rate=0.5),
     "200-character ids": Shape(id_prefix="x" * 168),
     "RFC 3339 times": Shape(extra_fields=lambda: {"timestamp": times.format_time(times.now())}),

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 
 from benchmarks import event_streams, harness
-from benchmarks.event_streams import HEADLINE, OTHER_SHAPES, Shape
+from benchmarks.event_streams import OTHER_SHAPES, TIDY, Shape
 from benchmarks.harness import Row
 from stream_bandit.kafka.clients import make_producer
 from tests.support import traffic
@@ -94,10 +94,10 @@ def freshness(shape: Shape, seconds: float) -> tuple[float, float, int]:
 
 def running_costs(seconds: float) -> Iterator[Row]:
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
+        event_streams.prepare(deployment, TIDY)
         consumer = deployment.start("consume")
         for rate, target in ((0, 3), (10, None), (20_000, None)):
-            with load(deployment, HEADLINE, rate):
+            with load(deployment, TIDY, rate):
                 time.sleep(3 if rate else 12)
                 with harness.server_cpu() as servers:
                     before = harness.cpu_seconds(consumer.pid)
@@ -109,15 +109,13 @@ def running_costs(seconds: float) -> Iterator[Row]:
 
 def run(quick: bool = False) -> list[Row]:
     rows = list(running_costs(2 if quick else 10))
-    shapes = {"10 arms": HEADLINE} | {
+    shapes = {"10 arms": TIDY} | {
         name: shape for name, shape in OTHER_SHAPES.items() if name.startswith("1,000")
     }
     for name, shape in shapes.items():
-        median, worst, count = freshness(shape, 3 if quick else 40 if shape is HEADLINE else 20)
+        median, worst, count = freshness(shape, 3 if quick else 40 if shape is TIDY else 20)
         work = f"Click acknowledged to used, {name}, 20,000 events/s ({count} clicks, median {median:.0f} ms)"
-        rows.append(
-            Row(work, worst, "ms, p99", target=500 if shape is HEADLINE else 2000, lower_is_better=True)
-        )
+        rows.append(Row(work, worst, "ms, p99", target=500 if shape is TIDY else 2000, lower_is_better=True))
     return rows
 
 

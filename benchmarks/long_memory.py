@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import event_streams, harness
 from benchmarks.consume import UNIT, tallied
-from benchmarks.event_streams import HEADLINE
+from benchmarks.event_streams import TIDY
 from benchmarks.harness import Row
 from stream_bandit import times
 from stream_bandit.consumer.packing import shuffle
@@ -49,9 +49,7 @@ def write_past(deployment: Deployment, count: int) -> None:
                 key, check, label, now, now, np.full(size, np.nan), 0 * check, offsets, no_words(size)
             )
             span = batch.Span("past", 0, first, first + size, 0, True)
-            header = batch.Header(
-                installation.id, HEADLINE.partitions, {}, deployment.settings.grace, 0, [span]
-            )
+            header = batch.Header(installation.id, TIDY.partitions, {}, deployment.settings.grace, 0, [span])
             whole = batch.Batch(header, labels, rows, np.zeros(size, np.uint16), batch.NO_ROLES)
             for partition, own in shuffle(whole, spread):
                 for message in batch.encode(own):
@@ -94,7 +92,7 @@ class Watched:
 
 def joined_log(count: int) -> list[Row]:
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
+        event_streams.prepare(deployment, TIDY)
         write_past(deployment, count)
         consumer = Watched(deployment)
         consumer.wait_until(lambda: tallied(deployment) == count)
@@ -118,7 +116,7 @@ def remembering(quick: bool) -> list[Row]:
     with harness.deployment() as full, harness.deployment() as empty:
         for deployment in (full, empty):
             deployment.configure(kafka={"session.timeout.ms": 120_000})
-            event_streams.prepare(deployment, HEADLINE)
+            event_streams.prepare(deployment, TIDY)
         first = Watched(full)
         write_past(full, past)
         first.wait_until(lambda: tallied(full) == past)

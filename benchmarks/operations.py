@@ -2,25 +2,20 @@
 
 import subprocess
 import time
-from collections.abc import Callable
 from itertools import islice
 
-import psutil
-
 from benchmarks import event_streams, harness
-from benchmarks.consume import tallied
-from benchmarks.event_streams import HEADLINE, Shape
+from benchmarks.consume import peak_memory, tallied
+from benchmarks.event_streams import TIDY, Shape
 from benchmarks.harness import Row
 from benchmarks.live import load
 from stream_bandit import times
 from stream_bandit.kafka.clients import make_producer
 from stream_bandit.kafka.cluster import Cluster
-from stream_bandit.local.process import STREAM_BANDIT, Process
+from stream_bandit.local.process import STREAM_BANDIT
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_until
-
-_MIB = 1 << 20
 
 
 def _wait_until_counted(deployment: Deployment, name: str) -> None:
@@ -36,9 +31,9 @@ def _wait_until_counted(deployment: Deployment, name: str) -> None:
 
 def hand_over() -> Row:
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
+        event_streams.prepare(deployment, TIDY)
         leaving, _ = deployment.start("consume"), deployment.start("consume")
-        event_streams.fill(deployment, HEADLINE, 200_000)
+        event_streams.fill(deployment, TIDY, 200_000)
         wait_until(
             lambda: [len(one["shuffle_partitions"]) for one in deployment.status()["consumers"]] == [6, 6]
         )
@@ -55,21 +50,12 @@ def hand_over() -> Row:
         )
 
 
-def _peak_memory(consumer: Process, is_done: Callable[[], bool]) -> float:
-    peak, process = 0, psutil.Process(consumer.pid)
-    while not is_done():
-        consumer.check_running()
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
-    return peak / _MIB
-
-
 def _live_memory(shape: Shape, rate: int, window: int) -> float:
     with harness.deployment() as deployment:
         event_streams.prepare(deployment, shape)
         consumer = deployment.start("consume")
         with load(deployment, shape, rate):
-            return _peak_memory(consumer, lambda: tallied(deployment) >= 4 * rate * window // times.SECOND)
+            return peak_memory(consumer, lambda: tallied(deployment) >= 4 * rate * window // times.SECOND)
 
 
 def _backlog_memory(shape: Shape, rate: int, window: int) -> float:
@@ -88,7 +74,7 @@ def _backlog_memory(shape: Shape, rate: int, window: int) -> float:
             if number % 100_000 == 0:
                 producer.flush()
         producer.flush()
-        peak = _peak_memory(deployment.start("consume"), lambda: tallied(deployment) >= total)
+        peak = peak_memory(deployment.start("consume"), lambda: tallied(deployment) >= total)
         assert deployment.status()["events"]["unmatched_clicks"] == 0
         return peak
 

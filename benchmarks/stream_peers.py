@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import event_streams, harness
 from benchmarks.consume import UNIT, consume_rate
-from benchmarks.event_streams import HEADLINE, Sent
+from benchmarks.event_streams import TIDY, Sent
 from benchmarks.harness import Row
 from stream_bandit.local.programs import KAFKA_VERSION, java_home, maven_jars
 from tests.support.deployment import Deployment
@@ -46,15 +46,15 @@ def quix_streams(deployment: Deployment) -> list[object]:
 
 def run(quick: bool = False) -> list[Row]:
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
-        sent = event_streams.fill(deployment, HEADLINE, 100_000 if quick else 2_000_000)
+        event_streams.prepare(deployment, TIDY)
+        sent = event_streams.fill(deployment, TIDY, 100_000 if quick else 2_000_000)
         stores = {
             store: peer_rate(kafka_streams(deployment, store), sent) for store in ("in_memory", "rocksDB")
         }
         ours, servers = consume_rate(deployment, sent)
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, HEADLINE)
-        sent = event_streams.fill(deployment, HEADLINE, 30_000 if quick else 300_000)
+        event_streams.prepare(deployment, TIDY)
+        sent = event_streams.fill(deployment, TIDY, 30_000 if quick else 300_000)
         quix, _ = peer_rate(quix_streams(deployment), sent)
     rows = [
         Row(
