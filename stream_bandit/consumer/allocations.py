@@ -1,7 +1,6 @@
 """Publishes allocations to Redis and Kafka, within a small share of the consumer's time."""
 
 import logging
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,14 +8,12 @@ import msgspec
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.decisions.allocation import build_allocation
 from stream_bandit.errors import BanditError, Unavailable
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.kafka.allocations import make_allocations_producer
 from stream_bandit.models.posterior import Posterior
-from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
-from stream_bandit.store.failures import FailureLog
+from stream_bandit.pacing import CpuBudget
 from stream_bandit.store.published import write_allocation
 from stream_bandit.times import MINUTE, SECOND
 
@@ -26,7 +23,9 @@ _AFTER_A_FAILURE = 5 * SECOND
 _WHEN_UNCHANGED = 5 * MINUTE
 _CHECK_EVERY = 50
 _TICK_SECONDS = 0.02
-_REST_PER_UNIT_OF_WORK = 30
+_CPU_SHARE = 1 / 30
+# Thousands of new definitions, which do not wait, must not hold up all other allocations for minutes after.
+_LONGEST_REST_SECONDS = 30
 _TOO_LARGE = KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE
 
 _log = logging.getLogger("stream_bandit.allocations")
@@ -44,15 +43,14 @@ class _Entry:
 class AllocationPublisher:
     """For one thread. A failure is logged and tried again, never raised."""
 
-    def __init__(self, settings: Settings, store: Store, failures: FailureLog) -> None:
-        self._failures = failures
-        self._settings = settings
-        self._store = store
-        self._producer = make_allocations_producer(settings)
+    def __init__(self, uses: Dependencies) -> None:
+        self._settings, self._store = uses.settings, uses.store
+        self._clock, self._failures = uses.clock, uses.failures
+        self._producer = uses.allocations_producer()
         self._rng = np.random.default_rng()
         self._entries: dict[str, _Entry] = {}
         self._checked_at = 0
-        self._rested_at = 0.0
+        self._budget = CpuBudget(_CPU_SHARE, clock=uses.clock, most_rest_seconds=_LONGEST_REST_SECONDS)
 
     def offer(self, stored: StoredExperiment, posterior: Posterior) -> None:
         entry = self._entries.get(stored.definition.name)
@@ -72,18 +70,18 @@ class AllocationPublisher:
             return
         self._checked_at = now
         self._producer.poll()
-        began = time.monotonic()
-        due_by = now if began >= self._rested_at else 0
+        began = self._clock.monotonic()
+        due_by = 0 if self._budget.rest_seconds else now
         due = [entry for entry in reversed(self._entries.values()) if entry.due_at <= due_by]
-        work_began = time.thread_time()
         # The newest definitions go first, ahead of the backlog of a consumer that has just started.
         for entry in sorted(due, key=lambda entry: entry.due_at):
-            with self._failures.isolating("allocations", entry.stored.definition.name):
+            with (
+                self._budget.spending(),
+                self._failures.isolating("allocations", entry.stored.definition.name),
+            ):
                 self._publish(entry, now)
-            if time.monotonic() - began > _TICK_SECONDS:
+            if self._clock.monotonic() - began > _TICK_SECONDS:
                 break
-        if due:
-            self._rested_at = time.monotonic() + (time.thread_time() - work_began) * _REST_PER_UNIT_OF_WORK
 
     def close(self) -> None:
         self._producer.flush(1)

@@ -1,23 +1,19 @@
 """The source partitions that this consumer routes: where each starts, when it waits, and when it is idle."""
 
 import logging
-import time
 from collections.abc import Mapping
 
 import msgspec
 
 from stream_bandit import times
 from stream_bandit.consumer import metrics
-from stream_bandit.consumer.clock import BrokerClock
-from stream_bandit.consumer.losses import LogGuard
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.sources import Coverage, Source, coverage_of
 from stream_bandit.join.batch import Mark
-from stream_bandit.kafka.cluster import Cluster, OffsetQuery, Partition, Topic, partitions_of
-from stream_bandit.kafka.membership import Membership
-from stream_bandit.kafka.reader import Fetched, OffsetGone, PartitionReader
-from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import Installation, not_installed
+from stream_bandit.kafka.cluster import OffsetQuery, Partition, Topic, partitions_of
+from stream_bandit.kafka.reader import Fetched, OffsetGone
+from stream_bandit.pacing import Timer
+from stream_bandit.store.installation import not_installed
 from stream_bandit.store.joins import read_states
 
 _COVERAGE_SECONDS = 0.5
@@ -34,28 +30,19 @@ _log = logging.getLogger(__name__)
 
 
 class SourceAssignment:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        cluster: Cluster,
-        installation: Installation,
-        clock: BrokerClock,
-    ) -> None:
+    def __init__(self, uses: Dependencies) -> None:
         self.sources: dict[Partition, Source] = {}
-        self._store = store
-        self._cluster = cluster
-        self._installation = installation
-        self._clock = clock
-        self._guard = LogGuard(settings, store, cluster, installation)
-        self._topics = installation.source_topics(settings)
-        self._membership = Membership(settings, "route", self._topics)
-        self._reader = PartitionReader(settings, gather_bytes=64_000)
+        self._store, self._cluster, self._installation = uses.store, uses.cluster, uses.installation
+        self._clock, self._broker_clock, self._guard = uses.clock, uses.broker_clock, uses.guard
+        self._topics = uses.installation.source_topics(uses.settings)
+        self._membership = uses.membership("route", self._topics)
+        self._reader = uses.reader(gather_bytes=64_000)
         self._coverage: dict[Partition, Coverage] = {}
+        self._coverage_timer = Timer(_COVERAGE_SECONDS, uses.clock)
         self._rewound_at: dict[Partition, float] = {}
-        self._coverage_read_at = self._beat_at = self._active_at = 0.0
+        self._beat_at = self._active_at = 0.0
         self._end_query: tuple[float, OffsetQuery] | None = None
-        self._lead = max(settings.grace // 2, _LEAST_LEAD)
+        self._lead = max(uses.settings.grace // 2, _LEAST_LEAD)
 
     @property
     def has_joined(self) -> bool:
@@ -69,7 +56,7 @@ class SourceAssignment:
         """Follows the group and the joins. Call it only when all that was read has been acknowledged."""
         self._membership.poll()
         owned = self._membership.partitions
-        if owned != self.sources.keys() or time.monotonic() - self._coverage_read_at > _COVERAGE_SECONDS:
+        if owned != self.sources.keys() or self._coverage_timer.is_due:
             self.commit()
             self._read_coverage({*owned, *partitions_of({name: topics[name] for name in self._topics})})
             self._drop(*self.sources.keys() - owned)
@@ -91,7 +78,7 @@ class SourceAssignment:
 
     def advance_idle(self, had_messages: bool) -> None:
         """A partition has reached time T only when a query begun after T shows that it was read to its end."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if had_messages:
             self._active_at = now
         if self._end_query is None:
@@ -105,7 +92,9 @@ class SourceAssignment:
                 if source := self.sources.get(at):
                     source.end = end
                     if source.offset >= end:
-                        source.progress = max(source.progress, self._clock.at(asked_at) - _APPEND_MARGIN)
+                        source.progress = max(
+                            source.progress, self._broker_clock.at(asked_at) - _APPEND_MARGIN
+                        )
 
     def commit(self) -> None:
         """Call it only when all that was sent has been acknowledged."""
@@ -129,7 +118,7 @@ class SourceAssignment:
         if not states:
             raise not_installed(self._store)
         self._coverage = {at: coverage_of(states, self._installation, at) for at in partitions}
-        self._coverage_read_at = time.monotonic()
+        self._coverage_timer.restart()
         metrics.LAG.set(
             sum(
                 max(one.end - self._coverage[at].offset, 0)
@@ -147,7 +136,7 @@ class SourceAssignment:
             if note.startswith(prefix := self._note(at.topic)) and committed > offset:
                 offset, mark = committed, msgspec.json.decode(note.removeprefix(prefix), type=Mark | None)
             self._start(at, offset, mark)
-        self._active_at = time.monotonic()
+        self._active_at = self._clock.monotonic()
         _log.info(
             "routing", extra={"offsets": {str(at): self.sources[at].offset for at in sorted(partitions)}}
         )
@@ -164,7 +153,7 @@ class SourceAssignment:
             del self.sources[at]
 
     def _close_gaps(self) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         for at in list(self.sources):
             coverage = self._coverage[at]
             if coverage.has_gap and now - self._rewound_at.get(at, -_REWIND_SECONDS) >= _REWIND_SECONDS:

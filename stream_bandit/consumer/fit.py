@@ -1,15 +1,13 @@
 """Fit: turns the counts of this consumer's experiments into posteriors, and publishes them."""
 
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from stream_bandit import times
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.allocations import AllocationPublisher
-from stream_bandit.consumer.clock import BrokerClock
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.history import HistoryPublisher
 from stream_bandit.consumer.shards import Shards
 from stream_bandit.counts.retirement import of_arms
@@ -18,45 +16,22 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.experiments.unlisted import unlisted_warning
 from stream_bandit.models.fitting import advance, fit
 from stream_bandit.models.posterior import Posterior
-from stream_bandit.settings import Settings
+from stream_bandit.pacing import CpuBudget, Timer
 from stream_bandit.store.checkpoints import read_progress, shard_of
-from stream_bandit.store.connection import Store
 from stream_bandit.store.experiments import watch_experiments
-from stream_bandit.store.failures import RETRY, FailureLog
-from stream_bandit.store.installation import Installation
+from stream_bandit.store.failures import RETRY
 from stream_bandit.store.published import read_posterior, write_posteriors
 from stream_bandit.store.sweep import sweep
 
 # Full fits may take this share of the time. Between an experiment's fits, new counts advance its posterior.
 _FIT_SHARE = 0.1
-_MOST_SAVED_SECONDS = 0.1
+_BURST_SECONDS = 0.1
 # Time alone changes a posterior, as clicks fall due. Such refits slow down as an experiment stays quiet.
 _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
 # In a backlog the counts are old anyway, and catching up comes first.
 _BACKLOG_UPDATE_SECONDS = 5.0
 _SWEEP_SECONDS = 600
 _MOST_PROBLEMS = 20
-
-
-class _Budget:
-    def __init__(self) -> None:
-        self._seconds = _MOST_SAVED_SECONDS
-        self._refilled_at = time.monotonic()
-
-    def refill(self) -> None:
-        before, self._refilled_at = self._refilled_at, time.monotonic()
-        self._seconds = min(self._seconds + (self._refilled_at - before) * _FIT_SHARE, _MOST_SAVED_SECONDS)
-
-    def allows(self, borrowing: bool) -> bool:
-        return self._seconds > 0 or (borrowing and time.monotonic() - self._refilled_at < _MOST_SAVED_SECONDS)
-
-    @contextmanager
-    def spending(self) -> Iterator[None]:
-        started = time.thread_time()
-        try:
-            yield
-        finally:
-            self._seconds -= time.thread_time() - started
 
 
 @dataclass
@@ -74,31 +49,24 @@ class _Fitted:
 class Fitter:
     """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        installation: Installation,
-        clock: BrokerClock,
-        failures: FailureLog,
-    ) -> None:
-        self._store = store
-        self._clock = clock
-        self._failures = failures
-        self._shard_count = installation.shuffle_partitions
-        self._shards = Shards(store, self._shard_count)
-        self._definitions = watch_experiments(store)
-        self._allocations = AllocationPublisher(settings, store, failures)
-        self._history = HistoryPublisher(settings, store)
+    def __init__(self, uses: Dependencies) -> None:
+        self._store, self._failures = uses.store, uses.failures
+        self._clock, self._broker_clock = uses.clock, uses.broker_clock
+        self._shard_count = uses.installation.shuffle_partitions
+        self._shards = Shards(uses.store, self._shard_count)
+        self._definitions = watch_experiments(uses.store)
+        self._allocations = AllocationPublisher(uses)
+        self._history = HistoryPublisher(uses)
         self._owned: set[int] = set()
         self._is_reconciled = False
         self._experiments: dict[str, _Fitted] = {}
         self._added: dict[str, list[Counts]] = {}
         self._unpublished: dict[str, Posterior] = {}
         self._progress = 0
-        self._budget = _Budget()
-        self._updated_at = 0.0
-        self._swept_at = time.monotonic()
+        self._budget = CpuBudget(_FIT_SHARE, _BURST_SECONDS, uses.clock)
+        self._backlog_timer = Timer(_BACKLOG_UPDATE_SECONDS, uses.clock)
+        self._sweep_timer = Timer(_SWEEP_SECONDS, uses.clock)
+        self._sweep_timer.restart()
 
     def step(self, shards: Iterable[int], in_backlog: bool) -> None:
         """The owner of a shuffle partition also owns the shard of experiments with that number."""
@@ -108,15 +76,15 @@ class Fitter:
             # Progress is read first, so that the counts are at least as new as it is.
             self._progress = read_progress(self._store)
             self._shards.follow(self._added)
-            if not in_backlog or time.monotonic() - self._updated_at > _BACKLOG_UPDATE_SECONDS:
+            if not in_backlog or self._backlog_timer.is_due:
                 self._update()
             self._publish()
             self._shards.checkpoint_one(self._tidy)
         # Late clicks leave counts for a generation that a reset has ended.
-        if 0 in self._owned and time.monotonic() - self._swept_at > _SWEEP_SECONDS:
+        if 0 in self._owned and self._sweep_timer.is_due:
             sweep(self._store, self._shard_count)
-            self._swept_at = time.monotonic()
-        self._allocations.tick(self._clock.now())
+            self._sweep_timer.restart()
+        self._allocations.tick(self._broker_clock.now())
 
     @property
     def problems(self) -> list[str]:
@@ -154,7 +122,7 @@ class Fitter:
                 posterior = known.posterior if known else read_posterior(self._store, generation)
                 self._experiments[generation] = _Fitted(stored, posterior)
                 self._history.note_change(stored.definition.name)
-                self._updated_at = 0.0
+                self._backlog_timer.make_due()
         self._is_reconciled = True
 
     def _forget(self, generation: str) -> None:
@@ -163,19 +131,21 @@ class Fitter:
         self._allocations.forget(generation)
 
     def _update(self) -> None:
-        added, self._added, self._updated_at = self._added, {}, time.monotonic()
-        now = self._progress or self._clock.now()
+        added, self._added = self._added, {}
+        self._backlog_timer.restart()
+        now = self._progress or self._broker_clock.now()
         for generation in added.keys() & self._experiments.keys():
             self._experiments[generation].due_at, self._experiments[generation].changed_at = 0, now
         due = [
             name for name, one in self._experiments.items() if one.due_at <= now and self._shards.owns(name)
         ]
-        self._budget.refill()
+        overdraw_until = self._clock.monotonic() + _BURST_SECONDS
         for generation in sorted(due, key=lambda name: self._experiments[name].fitted_at):
             one = self._experiments[generation]
             try:
-                # A new definition cannot be advanced from the old one's posterior, so it may borrow.
-                if self._budget.allows(borrowing=not one.fitted_at):
+                # A new definition cannot be advanced from the old one's posterior, so it may overdraw.
+                may_overdraw = not one.fitted_at and self._clock.monotonic() < overdraw_until
+                if may_overdraw or not self._budget.rest_seconds:
                     self._fit(one, now)
                 elif one.fitted_at and one.posterior and generation in added:
                     delta = of_arms(Counts.sum(added[generation]))
@@ -186,7 +156,7 @@ class Fitter:
                 metrics.FIT_FAILURES.inc()
 
     def _fit(self, one: _Fitted, now: int) -> None:
-        one.fitted_at, one.changed_at = time.monotonic(), one.changed_at or now
+        one.fitted_at, one.changed_at = self._clock.monotonic(), one.changed_at or now
         quickest, slowest = _QUIET_REFITS
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
         with self._budget.spending(), metrics.FIT_SECONDS.time():

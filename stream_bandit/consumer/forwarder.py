@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.packing import shuffle
 from stream_bandit.join import batch
 from stream_bandit.join.forwarding import forwarded_batch, spread_of
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import Step
-from stream_bandit.kafka.writer import Writer
-from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import Installation
 from stream_bandit.store.notes import expect_joined
 from stream_bandit.times import MINUTE
 
@@ -20,11 +17,10 @@ _PROGRESS_STEP = 10 * MINUTE
 
 
 class Forwarder:
-    def __init__(self, settings: Settings, store: Store, installation: Installation) -> None:
-        self._topic = settings.topic.shuffle
-        self._store = store
-        self._installation = installation
-        self._writer = Writer(settings, self._note_written)
+    def __init__(self, uses: Dependencies) -> None:
+        self._topic = uses.settings.topic.shuffle
+        self._store, self._installation = uses.store, uses.installation
+        self._writer = uses.writer(self._note_written)
         self._told: dict[int, int] = {}
         self._has_sent = False
         self._ends: dict[int, int] = {}

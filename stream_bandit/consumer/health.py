@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from stream_bandit.consumer.metrics import REGISTRY
 from stream_bandit.errors import BanditError
+from stream_bandit.pacing import Clock, Timer
 
 _HUNG_SECONDS = 120.0
 
@@ -16,15 +17,17 @@ _HUNG_SECONDS = 120.0
 class Health:
     """An outage of Kafka or Redis makes a consumer unready but not unhealthy: a restart would not help."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = time) -> None:
         self._problem: str | None = "starting"
-        self._looped_at = time.monotonic()
+        self._hang = Timer(_HUNG_SECONDS, clock)
+        self._hang.restart()
 
     def looped(self, problem: str | None) -> None:
-        self._problem, self._looped_at = problem, time.monotonic()
+        self._problem = problem
+        self._hang.restart()
 
     def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
-        hung = "the loop is hung" if time.monotonic() - self._looped_at > _HUNG_SECONDS else None
+        hung = "the loop is hung" if self._hang.is_due else None
         problems = {"/healthz": hung, "/readyz": hung or self._problem}
         if path == "/metrics":
             return HTTPStatus.OK, generate_latest(REGISTRY)

@@ -1,14 +1,12 @@
 """Copies an experiment's whole history to Kafka after it changes, so that each copy replaces the last."""
 
-import time
 from functools import cached_property, partial
 
 from confluent_kafka import KafkaError, KafkaException
 
-from stream_bandit.kafka.history import encode_history, make_history_producer
+from stream_bandit.consumer.dependencies import Dependencies
+from stream_bandit.kafka.history import encode_history
 from stream_bandit.kafka.producer import RecoveringProducer
-from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
 from stream_bandit.store.history import read_encoded_history
 
 # A long history that keeps changing is copied no faster than this.
@@ -20,9 +18,9 @@ _TICK_SECONDS = 0.02
 class HistoryPublisher:
     """For one thread. A copy that Kafka does not take is tried again, and is a problem until then."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings = settings
-        self._store = store
+    def __init__(self, uses: Dependencies) -> None:
+        self._settings, self._store, self._clock = uses.settings, uses.store, uses.clock
+        self._make_producer = uses.history_producer
         self._changed: set[str] = set()
         self._rested_at: dict[str, float] = {}
         self._refusals: dict[str, str] = {}
@@ -30,7 +28,7 @@ class HistoryPublisher:
 
     @cached_property
     def _producer(self) -> RecoveringProducer:
-        return make_history_producer(self._settings)
+        return self._make_producer()
 
     @property
     def problems(self) -> list[str]:
@@ -51,14 +49,14 @@ class HistoryPublisher:
         """Raises Unavailable if Redis does not answer, and may then be called again."""
         if self._in_flight:
             self._producer.poll()
-        began = time.monotonic()
+        began = self._clock.monotonic()
         for name in [name for name in self._changed if self._rested_at.get(name, 0) <= began]:
             # A Redis that was just wiped has none, and must not replace the copy.
             entries = read_encoded_history(self._store, name)
             self._changed.remove(name)
             if entries:
                 self._publish(name, encode_history(name, entries))
-            if time.monotonic() - began > _TICK_SECONDS:
+            if self._clock.monotonic() - began > _TICK_SECONDS:
                 break
 
     def close(self) -> None:
@@ -66,7 +64,7 @@ class HistoryPublisher:
             self._producer.flush(1)
 
     def _publish(self, name: str, record: bytes) -> None:
-        self._rested_at[name] = time.monotonic() + len(record) / _BYTES_PER_SECOND
+        self._rested_at[name] = self._clock.monotonic() + len(record) / _BYTES_PER_SECOND
         try:
             report = partial(self._on_delivery, name)
             self._producer.produce(self._settings.topic.history, record, name.encode(), on_delivery=report)
@@ -85,4 +83,4 @@ class HistoryPublisher:
 
     def _retry(self, name: str, reason: str) -> None:
         self._changed.add(name)
-        self._refusals[name], self._rested_at[name] = reason, time.monotonic() + _RETRY_SECONDS
+        self._refusals[name], self._rested_at[name] = reason, self._clock.monotonic() + _RETRY_SECONDS

@@ -1,7 +1,6 @@
 """Join: feeds this consumer's shuffle partitions to their joins, and commits what they count."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from stream_bandit.consumer import metrics
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.forwarder import Forwarder
-from stream_bandit.consumer.losses import LogGuard, mark_of
+from stream_bandit.consumer.losses import mark_of
 from stream_bandit.consumer.memory_limit import MemoryLimit
 from stream_bandit.join import batch
 from stream_bandit.join.changes import to_counts
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import PartitionJoin, Step
-from stream_bandit.kafka.cluster import Cluster, Partition
-from stream_bandit.kafka.membership import Membership
+from stream_bandit.kafka.cluster import Partition
 from stream_bandit.kafka.reader import OffsetGone, PartitionReader
-from stream_bandit.settings import Settings
+from stream_bandit.pacing import Timer
 from stream_bandit.store.checkpoints import encode_delta
-from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import Installation
 from stream_bandit.store.joins import Commit, commit_joins, load_join
 from stream_bandit.store.versioned import new_version
 
@@ -50,8 +47,8 @@ class OwnedJoin:
 class _Follower:
     """Reads each partition from the offset that its join asks for."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.reader = PartitionReader(settings)
+    def __init__(self, reader: PartitionReader) -> None:
+        self.reader = reader
         # The next offset of each partition that is open.
         self.offsets: dict[Partition, int] = {}
         self.unjoined: deque[Any] = deque()
@@ -65,23 +62,22 @@ class _Follower:
 class Joiner:
     """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
 
-    def __init__(
-        self, settings: Settings, store: Store, cluster: Cluster, installation: Installation
-    ) -> None:
+    def __init__(self, uses: Dependencies) -> None:
         self.owned: dict[int, OwnedJoin] = {}
-        self.memory = MemoryLimit(settings)
-        self._topic = settings.topic.shuffle
-        self._store = store
-        self._guard = LogGuard(settings, store, cluster, installation)
-        self._installation = installation
+        self.memory = MemoryLimit(uses.settings, uses.clock)
+        self._topic = uses.settings.topic.shuffle
+        self._store, self._installation = uses.store, uses.installation
+        self._clock, self._guard = uses.clock, uses.guard
         self._labels = Labels()
         self._labels_in_use = 0
-        self._membership = Membership(settings, "join", [self._topic])
-        self._new, self._old = _Follower(settings), _Follower(settings)
-        self._forwarder = Forwarder(settings, store, installation)
+        self._membership = uses.membership("join", [self._topic])
+        self._new, self._old = _Follower(uses.reader()), _Follower(uses.reader())
+        self._forwarder = Forwarder(uses)
         self._steps = 0
-        self._commit: Commit | None = None
-        self._offsets_committed_at = 0.0
+        # What the joins have counted and Redis has not acknowledged, by partition; and the commit that was sent for it.
+        self._uncommitted: dict[int, Step] = {}
+        self._attempt: Commit | None = None
+        self._offsets_timer = Timer(_OFFSET_COMMIT_SECONDS, uses.clock)
 
     @property
     def has_joined(self) -> bool:
@@ -98,7 +94,7 @@ class Joiner:
     def step(self, wait_seconds: float) -> bool:
         """True if more is waiting."""
         # 1. Finish what an outage cut short, and take up the partitions that the group gives.
-        self._store_commit()
+        self._commit()
         self._join_fetched()
         self._follow_group()
         self.memory.adjust(len(self.owned))
@@ -106,7 +102,7 @@ class Joiner:
         # 2. Read old batches for the restores, and new ones to count.
         is_restoring = bool(self.restoring)
         for owned in self.owned.values():
-            if time.monotonic() - owned.loaded_at > _RESTORE_SECONDS:
+            if self._clock.monotonic() - owned.loaded_at > _RESTORE_SECONDS:
                 owned.join.count_ahead()
         self._read(self._old, lambda join: join.restore_offset, wait_seconds)
         is_behind = self._read(self._new, lambda join: join.next_offset, wait_seconds * (not is_restoring))
@@ -121,8 +117,8 @@ class Joiner:
 
         # 4. Forward the clicked impressions, and then commit.
         self._forwarder.send(steps, self._labels)
-        self._prepare(steps)
-        self._store_commit()
+        self._uncommitted = steps
+        self._commit()
         self._forget_unused_labels()
         return is_behind or is_restoring
 
@@ -132,6 +128,40 @@ class Joiner:
         self._forwarder.close()
         for follower in (self._new, self._old):
             follower.reader.close()
+
+    def _commit(self) -> None:
+        """Makes what was counted durable, exactly once. After Unavailable, a new call sends the same commit again."""
+        while steps := self._uncommitted:
+            # 1. Wait until Kafka has the forwarded rows, since nothing sends them again after the commit.
+            self._forwarder.flush()
+
+            # 2. Sum all partitions' changes into one delta, under a new version.
+            if self._attempt is None:
+                counts = to_counts([one for step in steps.values() for one in step.changes], self._labels)
+                expected = {number: self.owned[number].version for number in steps}
+                self._attempt = Commit(steps, expected, encode_delta(counts), new_version())
+
+            # 3. One script stores the delta with the offsets, unless a partition has another version than expected.
+            stale = commit_joins(self._store, self._attempt)
+            version, self._attempt = self._attempt.version, None
+
+            # 4. Another consumer has written those, or Redis has lost writes. Let them go, to be loaded and read
+            #    again, and commit the rest.
+            if stale:
+                _log.warning(
+                    "the stored state is not the expected one; reloading", extra={"partitions": stale}
+                )
+                metrics.COMMIT_CONFLICTS.inc()
+                for number in stale:
+                    del self.owned[number], steps[number]
+                continue
+
+            # 5. The next commit follows from this one.
+            for number in steps:
+                owned = self.owned[number]
+                owned.version, owned.stored_offset = version, owned.join.position.offset
+            metrics.record_commit(steps.values())
+            self._uncommitted = {}
 
     def _follow_group(self) -> None:
         self._membership.poll()
@@ -146,13 +176,13 @@ class Joiner:
         for number in assigned - self.owned.keys():
             version, state, bitmap_pages = load_join(self._store, number)
             join = PartitionJoin(self._labels, state, bitmap_pages, self.memory.spill)
-            self.owned[number] = OwnedJoin(join, version, state.position.offset, time.monotonic())
+            self.owned[number] = OwnedJoin(join, version, state.position.offset, self._clock.monotonic())
             metrics.RESTORES.inc()
             _log.info(
                 "joining",
                 extra={"partition": number, "from": join.restore_offset, "stored": state.position.offset},
             )
-        if time.monotonic() - self._offsets_committed_at > _OFFSET_COMMIT_SECONDS:
+        if self._offsets_timer.is_due:
             self._publish_offsets()
 
     def _read(
@@ -206,34 +236,9 @@ class Joiner:
             return None
         return decoded
 
-    def _prepare(self, steps: dict[int, Step]) -> None:
-        self._commit = None
-        if steps:
-            counts = to_counts([change for step in steps.values() for change in step.changes], self._labels)
-            expected = {number: self.owned[number].version for number in steps}
-            self._commit = Commit(steps, expected, encode_delta(counts), new_version())
-
-    def _store_commit(self) -> None:
-        while (commit := self._commit) is not None:
-            self._forwarder.flush()
-            stale = commit_joins(self._store, commit)
-            if not stale:
-                for number in commit.steps:
-                    owned = self.owned[number]
-                    owned.version, owned.stored_offset = commit.version, owned.join.position.offset
-                metrics.record_commit(commit.steps.values())
-                self._commit = None
-                return
-            # Another consumer has written, or Redis has lost writes. Either way: load what it has, and replay.
-            _log.warning("the stored state is not the expected one; reloading", extra={"partitions": stale})
-            metrics.COMMIT_CONFLICTS.inc()
-            for number in stale:
-                del self.owned[number]
-            self._prepare({number: step for number, step in commit.steps.items() if number not in stale})
-
     def _publish_offsets(self) -> None:
         """Only so that ordinary tools show this group's lag."""
-        self._offsets_committed_at = time.monotonic()
+        self._offsets_timer.restart()
         self._membership.commit(
             {Partition(self._topic, n): (one.stored_offset, "") for n, one in self.owned.items()}
         )

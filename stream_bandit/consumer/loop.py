@@ -6,7 +6,7 @@ import threading
 from contextlib import ExitStack, closing, suppress
 
 from stream_bandit.consumer import metrics
-from stream_bandit.consumer.clock import BrokerClock
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.join import Joiner
@@ -15,11 +15,9 @@ from stream_bandit.consumer.reporting import StatusReporter
 from stream_bandit.consumer.route import Router
 from stream_bandit.consumer.unit_key import share_unit_key
 from stream_bandit.errors import Unavailable
-from stream_bandit.kafka.cluster import Cluster
 from stream_bandit.kafka.writer import WritesLost
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
-from stream_bandit.store.failures import FailureLog
 from stream_bandit.store.installation import check_server
 from stream_bandit.store.joins import upgrade_layout
 
@@ -59,16 +57,14 @@ def tune_garbage_collector() -> None:
 def _run(settings: Settings, store: Store, stopping: threading.Event, health: Health) -> None:
     installation = upgrade_layout(store)
     installation.check_remember(settings.remember)
-    cluster = Cluster(settings, installation.embedded)
+    uses = Dependencies(settings, store, installation)
     for warning in share_unit_key(settings, store):
         _log.warning("%s", warning)
-    # The embedded broker's stamps are all the same.
-    clock, failures = BrokerClock(store, trusts_stamps=not installation.embedded), FailureLog()
     with ExitStack() as stack:
-        fitter = stack.enter_context(closing(Fitter(settings, store, installation, clock, failures)))
-        router = stack.enter_context(closing(Router(settings, store, cluster, installation, clock, failures)))
-        joiner = stack.enter_context(closing(Joiner(settings, store, cluster, installation)))
-        reporter = stack.enter_context(closing(StatusReporter(store, installation, router, joiner, fitter)))
+        fitter = stack.enter_context(closing(Fitter(uses)))
+        router = stack.enter_context(closing(Router(uses)))
+        joiner = stack.enter_context(closing(Joiner(uses)))
+        reporter = stack.enter_context(closing(StatusReporter(uses, router, joiner, fitter)))
         join_is_behind = False
         while not stopping.is_set():
             try:
@@ -76,7 +72,7 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
                 join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned, route_is_behind)
                 reporter.step()
-                failures.publish(store)
+                uses.failures.publish(store)
                 health.looped(_why_unready(router, joiner))
             except WritesLost:
                 raise

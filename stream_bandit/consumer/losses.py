@@ -27,10 +27,11 @@ class StartAgain(Exception):
     """What the stages were built on has changed, as after `init`, `resume` or `rebuild`."""
 
 
-def mark_of(message: Any) -> Mark:
-    epoch = message.leader_epoch()
-    digest = xxh3_64_intdigest(message.value() or b"")
-    return Mark(_NO_EPOCH if epoch is None else epoch, message.timestamp()[1], digest)
+def mark_of(*messages: Any) -> Mark:
+    """For consecutive messages of one partition."""
+    epoch = messages[-1].leader_epoch()
+    digest = xxh3_64_intdigest(b"".join([message.value() or b"" for message in messages]))
+    return Mark(_NO_EPOCH if epoch is None else epoch, messages[0].timestamp()[1], digest, len(messages))
 
 
 def check_topics(

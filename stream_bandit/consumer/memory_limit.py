@@ -1,6 +1,5 @@
 """Keeps a consumer under its `memory_limit`, by how much of their rows it lets the joins keep in memory."""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import psutil
 from stream_bandit.consumer import metrics
 from stream_bandit.errors import Unavailable
 from stream_bandit.join.spill import Spill
+from stream_bandit.pacing import Clock, Timer
 from stream_bandit.settings import Settings
 
 _LOOK_SECONDS = 1.0
@@ -19,20 +19,21 @@ _MOST_FOR_ROWS = 128 << 20
 
 
 class MemoryLimit:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
         self._limit: int = settings.memory_limit or int(_available_memory() * _SHARE_OF_MEMORY)
         self._for_rows = min(self._limit // 8, _MOST_FOR_ROWS)
         self._directory = settings.spill_directory
         self._process = psutil.Process()
-        self._looked_at = 0.0
+        self._timer = Timer(_LOOK_SECONDS, clock)
         self.spill = Spill(self._directory, self._for_rows)
         self.heap_bytes = 0
         metrics.MEMORY_LIMIT.set(self._limit)
 
     def adjust(self, joins: int) -> None:
         """Raises Unavailable while no more rows fit, either on disk or in memory."""
-        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
-            self._looked_at, memory = time.monotonic(), self._process.memory_info()
+        if self._timer.is_due:
+            self._timer.restart()
+            memory = self._process.memory_info()
             # Only Linux tells which pages are those of files, which it can drop.
             self.heap_bytes = memory.rss - getattr(memory, "shared", 0)
             metrics.HEAP_BYTES.set(self.heap_bytes)

@@ -2,11 +2,11 @@
 
 import os
 import socket
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from stream_bandit.consumer import metrics
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.fit import Fitter
 from stream_bandit.consumer.join import Joiner
 from stream_bandit.consumer.losses import StartAgain
@@ -14,8 +14,9 @@ from stream_bandit.consumer.route import Router
 from stream_bandit.errors import Unavailable
 from stream_bandit.events.decoding import Decoder
 from stream_bandit.join.rules import Tally
+from stream_bandit.pacing import Clock, Timer
 from stream_bandit.store.connection import Store
-from stream_bandit.store.installation import Installation, read_installation
+from stream_bandit.store.installation import read_installation
 from stream_bandit.store.joins import read_states
 from stream_bandit.store.notes import note_matched, read_matched
 from stream_bandit.store.presence import Presence, announce, read_consumers, withdraw
@@ -27,23 +28,20 @@ _QUIET_SECONDS, _QUIET_MESSAGES = 3600, 10_000
 
 
 class StatusReporter:
-    def __init__(
-        self, store: Store, installation: Installation, router: Router, joiner: Joiner, fitter: Fitter
-    ) -> None:
+    def __init__(self, uses: Dependencies, router: Router, joiner: Joiner, fitter: Fitter) -> None:
         self._router, self._joiner, self._fitter = router, joiner, fitter
-        self._unmatched = UnmatchedPaths(store, router.decoders)
-        self._store = store
-        self._installation = installation
+        self._unmatched = UnmatchedPaths(uses.store, router.decoders, uses.clock)
+        self._store, self._installation = uses.store, uses.installation
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._reported_at = 0.0
+        self._timer = Timer(_REPORT_SECONDS, uses.clock)
         # Reading the list prunes it, so that it stays short where nobody runs `status`.
-        read_consumers(store)
+        read_consumers(uses.store)
 
     def step(self, outage: Unavailable | None = None) -> None:
         router, joiner = self._router, self._joiner
-        if time.monotonic() - self._reported_at < _REPORT_SECONDS:
+        if not self._timer.is_due:
             return
-        self._reported_at = time.monotonic()
+        self._timer.restart()
         if read_installation(self._store) != self._installation:
             raise StartAgain
         joins = [owned.join for owned in joiner.owned.values()]
@@ -78,7 +76,8 @@ class UnmatchedPaths:
 
     Redis keeps which have ever been met, so that a restart does not make a rare one look like a typo."""
 
-    def __init__(self, store: Store, decoders: Mapping[str, Decoder]) -> None:
+    def __init__(self, store: Store, decoders: Mapping[str, Decoder], clock: Clock) -> None:
+        self._clock = clock
         self._store = store
         self._decoders = decoders
         self._ever_met: set[str] = set()
@@ -86,7 +85,7 @@ class UnmatchedPaths:
         self._last_met: dict[str, tuple[int, float]] = {}
 
     def problems(self) -> Iterator[str]:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         every = {
             f"no message in {topic} matches `{what}`": matches
             for topic, decoder in self._decoders.items()

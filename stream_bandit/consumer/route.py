@@ -1,6 +1,5 @@
 """Route: reads the source topics, and writes each message as a row to the shuffle partition that owns its id."""
 
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 
 from stream_bandit.consumer import metrics
 from stream_bandit.consumer.assignment import SourceAssignment
-from stream_bandit.consumer.clock import BrokerClock
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.envelopes import Envelopes, read_envelopes, split_runs
 from stream_bandit.consumer.labelling import Labeller
-from stream_bandit.consumer.losses import LogGuard, mark_of
+from stream_bandit.consumer.losses import mark_of
 from stream_bandit.consumer.packing import pack, shuffle
 from stream_bandit.consumer.sources import Source
 from stream_bandit.errors import BanditError
@@ -19,17 +18,12 @@ from stream_bandit.join import batch
 from stream_bandit.join.batch import Mark
 from stream_bandit.join.contexts import Contexts
 from stream_bandit.join.rows import Rows, concatenate
-from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.cluster import Partition
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import Fetched
 from stream_bandit.kafka.registry import make_decoders
-from stream_bandit.kafka.writer import Writer
-from stream_bandit.settings import Settings
-from stream_bandit.store.connection import Store
 from stream_bandit.store.crowding import note_crowded
 from stream_bandit.store.experiments import watch_experiments
-from stream_bandit.store.failures import FailureLog
-from stream_bandit.store.installation import Installation
 from stream_bandit.store.units import read_unit_hasher
 
 # Messages are read in chunks: enough to spread NumPy's cost per call, and few enough to stay in the CPU's cache.
@@ -38,31 +32,21 @@ _CHUNK_MESSAGES = 800, 5_000
 # In a backlog, batches grow to about the largest that one shuffle message holds.
 _ROWS_PER_SHUFFLE_PARTITION = 14_000
 _LONGEST_READ_SECONDS = 1.0
+_MARKED_MESSAGES = 8
 
 
 class Router:
     """`step` may be called again after it raises Unavailable, and goes on where it stopped."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        cluster: Cluster,
-        installation: Installation,
-        clock: BrokerClock,
-        failures: FailureLog,
-    ) -> None:
-        self._settings = settings
-        self._store = store
-        self._clock = clock
-        self._failures = failures
-        self._installation = installation
-        self.decoders = make_decoders(settings)
-        self._labeller = Labeller(settings, watch_experiments(store), read_unit_hasher(store))
-        self._guard = LogGuard(settings, store, cluster, installation)
+    def __init__(self, uses: Dependencies) -> None:
+        self._settings, self._store, self._installation = uses.settings, uses.store, uses.installation
+        self._clock, self._broker_clock = uses.clock, uses.broker_clock
+        self._failures, self._guard = uses.failures, uses.guard
+        self.decoders = make_decoders(uses.settings)
+        self._labeller = Labeller(uses.settings, watch_experiments(uses.store), read_unit_hasher(uses.store))
         self._topics = self._guard.topics()
-        self._writer = Writer(settings, clock.note_stamp)
-        self.assignment = SourceAssignment(settings, store, cluster, installation, clock)
+        self._writer = uses.writer(uses.broker_clock.note_stamp)
+        self.assignment = SourceAssignment(uses)
 
         self._chunk = _CHUNK_MESSAGES[0]
         self._unpacked: list[tuple[str, list[Any]]] = []
@@ -96,10 +80,10 @@ class Router:
         self._writer.close()
 
     def _read(self, wait_seconds: float) -> bool:
-        started = time.monotonic()
+        started = self._clock.monotonic()
         most = _ROWS_PER_SHUFFLE_PARTITION * self._installation.shuffle_partitions
         count, self._ends_when_defined = 0, {}
-        while count < most and (elapsed := time.monotonic() - started) < _LONGEST_READ_SECONDS:
+        while count < most and (elapsed := self._clock.monotonic() - started) < _LONGEST_READ_SECONDS:
             timeout = max(wait_seconds - elapsed, self.assignment.backlog_patience(count))
             fetched = self.assignment.read(self._chunk, timeout)
             self._keep(fetched)
@@ -132,9 +116,11 @@ class Router:
         marks: dict[Partition, Mark] = {}
         for number, run in split_runs(messages, [message.partition() for message in messages]):
             at = Partition(topic, number)
-            source, marks[at] = self.assignment.sources[at], mark_of(run[-1])
+            source, marks[at] = self.assignment.sources[at], mark_of(*run[-_MARKED_MESSAGES:])
             self._guard.check_continues(at, source.offset, source.mark, marks[at])
-            own, progress[at] = read_envelopes(run, progress.get(at, source.progress), self._clock.now())
+            own, progress[at] = read_envelopes(
+                run, progress.get(at, source.progress), self._broker_clock.now()
+            )
             runs.append((at, own))
         # A message may name an experiment that is newer than the definitions, unless it is older than they are.
         if any(own.offsets[-1] >= self._ends_when_defined.get(at, 0) for at, own in runs):
@@ -190,7 +176,7 @@ class Router:
             for message in batch.encode(rows):
                 self._writer.send(self._settings.topic.shuffle, message, partition)
         self._writer.flush()
-        self._clock.adjust()
+        self._broker_clock.adjust()
 
     def _take_batches(self) -> list[tuple[int, batch.Batch]]:
         news: dict[Partition, Source] = {

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from stream_bandit.dashboard.report_process import Answer
 
 _LEAST_SECONDS = 1.0
-# An answer is kept this many times as long as the CPU time that it took.
-REST = 25
 
 
 @dataclass
@@ -19,8 +17,8 @@ class _Entry:
     expires: float = math.inf
 
     def set_expiry(self, answer: asyncio.Future[Answer]) -> None:
-        cost = 0.0 if answer.cancelled() or answer.exception() else answer.result().cpu_seconds
-        self.expires = time.monotonic() + max(_LEAST_SECONDS, REST * cost)
+        rest = 0.0 if answer.cancelled() or answer.exception() else answer.result().rest_seconds
+        self.expires = time.monotonic() + max(_LEAST_SECONDS, rest)
 
 
 class Cache:

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import NamedTuple
@@ -13,10 +12,13 @@ from typing import NamedTuple
 import msgspec
 
 from stream_bandit.errors import Unavailable
+from stream_bandit.pacing import CpuBudget
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 
 _NICENESS = 10
+# Of a core, for each answer that is asked for again and again.
+_CPU_SHARE = 0.04
 
 # The process's own, once it has started.
 _store: Store | None = None
@@ -24,12 +26,15 @@ _store: Store | None = None
 
 class Answer(NamedTuple):
     json: bytes
-    cpu_seconds: float
+    # How long to wait before asking for it again.
+    rest_seconds: float
 
 
 def answer_of(work: Callable[..., object], *arguments: object) -> Answer:
-    began = time.thread_time()
-    return Answer(msgspec.json.encode(work(*arguments)), time.thread_time() - began)
+    budget = CpuBudget(_CPU_SHARE)
+    with budget.spending():
+        json = msgspec.json.encode(work(*arguments))
+    return Answer(json, budget.rest_seconds)
 
 
 class ReportProcess:

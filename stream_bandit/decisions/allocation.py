@@ -15,6 +15,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import Arm, Experiment, StoredExperiment
 from stream_bandit.models.policies import even_share
 from stream_bandit.models.posterior import WHOLE, Posterior
+from stream_bandit.versions import check_version, version_of
 
 FORMAT: Literal[1] = 1
 _USUAL_CELLS = 10_240
@@ -62,10 +63,6 @@ class Allocation(Split, kw_only=True):
     segment_by: list[str]
     segments: dict[str, Split]
     snapshot: Snapshot | None = None
-
-
-class _Versioned(Struct):
-    format: int
 
 
 class _WithSnapshot(Struct):
@@ -123,8 +120,7 @@ def build_allocation(
 def snapshot_in(allocation: bytes) -> tuple[StoredExperiment, Posterior]:
     """Raises BanditError if the allocation is damaged or of another format."""
     try:
-        if (found := msgspec.json.decode(allocation, type=_Versioned).format) != FORMAT:
-            raise BanditError(f"an allocation has format {found}, and this release reads {FORMAT}: upgrade")
+        check_version("an allocation", version_of(allocation), FORMAT)
         snapshot = msgspec.json.decode(allocation, type=_WithSnapshot).snapshot
         return StoredExperiment.model_validate_json(snapshot.experiment), Posterior.decode(snapshot.posterior)
     except (msgspec.DecodeError, ValidationError) as error:

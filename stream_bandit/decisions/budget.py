@@ -1,5 +1,7 @@
 """Bounds the time that a process spends drawing tables, however many experiments and segments it serves."""
 
+from stream_bandit.pacing import Budget
+
 # Costs are in cells, a cell being one arm's score in one row: about 10 ns.
 _CELLS_PER_MILLISECOND = 7_000
 _MOST_SAVED = 2_000_000
@@ -16,19 +18,16 @@ class DrawBudget:
     bound."""
 
     def __init__(self) -> None:
-        self._saved: float = _MOST_SAVED
-        self._counted_at = 0.0
+        self._cells = Budget(_CELLS_PER_MILLISECOND, _MOST_SAVED, most_debt=_MOST_SAVED)
 
     def share_left(self, now: float) -> float:
         """1 when unused, and below 0 when overspent."""
-        earned = max(0, now - self._counted_at) * _CELLS_PER_MILLISECOND
-        self._saved, self._counted_at = min(_MOST_SAVED, self._saved + earned), now
-        return self._saved / _MOST_SAVED
+        return self._cells.left(now) / _MOST_SAVED
 
     def spend(self, arms: int, now: float) -> int:
         """Pays for a table, and returns how many rows it may have."""
         rows = next((rows for most, rows in _ROWS_BY_MOST_ARMS.items() if arms <= most), _FEWEST_ROWS)
         if self.share_left(now) < 0.25:
             rows = _FEWEST_ROWS
-        self._saved = max(-_MOST_SAVED, self._saved - arms * (rows + _CELLS_FOR_AN_ARM) - _CELLS_FOR_A_TABLE)
+        self._cells.spend(arms * (rows + _CELLS_FOR_AN_ARM) + _CELLS_FOR_A_TABLE, now)
         return rows

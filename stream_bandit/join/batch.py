@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bandit.arrays import isin_sorted, run_starts
-from stream_bandit.errors import BanditError
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import DTYPES, WORDS, Rows, no_words
+from stream_bandit.versions import check_version
 
 FORMAT = 2
 _MAGIC = b"\xb5SB"
@@ -22,13 +22,15 @@ _VALUES_A_CATEGORY = 100
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """The last message that was read from a partition.
+    """The last few messages that were read from a partition.
 
-    Its leader epoch shows whether the log was cut back since, and the rest finds it in a mirror of the topic."""
+    The last one's leader epoch shows whether the log was cut back since. The first one's time and the digest of
+    all find the place in a mirror of the topic, where a single message could be mistaken for its duplicate."""
 
     epoch: int
     time: int
     digest: int
+    messages: int = 1
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):
@@ -165,8 +167,7 @@ def decode(message: bytes | None) -> Batch | None:
     """None for a message that something else wrote. Raises BanditError for a batch of a later format."""
     if not message or not message.startswith(_MAGIC) or len(message) < len(_PREFIX):
         return None
-    if (found := message[len(_MAGIC)]) > FORMAT:
-        raise BanditError(f"a shuffle batch has format {found}, and this release reads {FORMAT}: upgrade it")
+    check_version("a shuffle batch", message[len(_MAGIC)], FORMAT)
     encoded = _decoder.decode(memoryview(message)[len(_PREFIX) :])
     *columns, span, roles, place, values = map(np.frombuffer, encoded.columns, _COLUMN_TYPES, strict=True)
     contexts = Contexts(place, values.reshape(len(place), encoded.context_width))

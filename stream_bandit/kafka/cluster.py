@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import OffsetSpec
@@ -70,23 +70,23 @@ class OffsetQuery:
 
 
 class Cluster:
-    def __init__(self, settings: Settings, embedded: bool = False) -> None:
-        """The `embedded` broker answers no admin calls, and creates a topic when it is first asked about it."""
+    # Its brokers can stamp each message with the time of its arrival.
+    stamps_arrivals = True
+    # A topic comes into being when it is first asked about, and has no settings.
+    creates_topics = False
+
+    def __init__(self, settings: Settings) -> None:
         self._connection_errors: deque[KafkaError] = deque(maxlen=100)
         self.admin = make_admin(
-            settings, {"allow.auto.create.topics": embedded, "error_cb": self._connection_errors.append}
+            settings,
+            {"allow.auto.create.topics": self.creates_topics, "error_cb": self._connection_errors.append},
         )
         self._settings = settings
         self._has_asked = False
-        self.embedded = embedded
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         """Leaves out those that do not exist."""
         self._has_asked = True
-        if self.embedded:
-            with kafka_errors(self._settings):
-                listed = {name: self.admin.list_topics(name, TIMEOUT_SECONDS).topics[name] for name in names}
-            return {name: Topic("", len(topic.partitions)) for name, topic in listed.items()}
         self.admin.poll(0)
         self._connection_errors.clear()
         found = {}
@@ -146,3 +146,27 @@ class Cluster:
         return OffsetQuery(
             self._settings, {Partition(at.topic, at.partition): one for at, one in asked.items()}
         )
+
+
+class EmbeddedCluster(Cluster):
+    """The demo's mock broker. It answers few admin calls, and its stamps are all the same."""
+
+    stamps_arrivals = False
+    creates_topics = True
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        self._has_asked = True
+        with kafka_errors(self._settings):
+            listed = {name: self.admin.list_topics(name, TIMEOUT_SECONDS).topics[name] for name in names}
+        return {name: Topic("", len(topic.partitions)) for name, topic in listed.items()}
+
+    def offsets_at(self, partitions: list[Partition], moment: int) -> dict[Partition, int]:
+        return self.beginnings(partitions)
+
+
+class _Installed(Protocol):
+    embedded: bool
+
+
+def open_cluster(settings: Settings, installation: _Installed) -> Cluster:
+    return EmbeddedCluster(settings) if installation.embedded else Cluster(settings)

@@ -2,21 +2,17 @@
 
 import msgspec
 
-from stream_bandit.errors import BanditError
 from stream_bandit.kafka.clients import without_idempotence
 from stream_bandit.kafka.compacted import read_compacted
 from stream_bandit.kafka.producer import RecoveringProducer
 from stream_bandit.settings import Settings
+from stream_bandit.versions import Versioned, check_version, version_of
 
 FORMAT = 1
 _MOST_BYTES = 8 * 1024 * 1024
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-class _Record(_Versioned):
+class _Record(Versioned):
     experiment: str
     # As Redis holds them.
     entries: list[bytes]
@@ -37,8 +33,7 @@ def read_histories(settings: Settings) -> dict[str, list[bytes]]:
     """By experiment. Blocks until the whole topic is read."""
     histories = {}
     for entry in read_compacted(settings, settings.topic.history):
-        if (found := msgspec.msgpack.decode(entry.value, type=_Versioned).format) > FORMAT:
-            raise BanditError(f"a history has format {found}, and this release reads {FORMAT}: upgrade it")
+        check_version("a history", version_of(entry.value, msgspec.msgpack.decode), FORMAT)
         record = msgspec.msgpack.decode(entry.value, type=_Record)
         histories[record.experiment] = record.entries
     return histories

@@ -19,6 +19,7 @@ from stream_bandit.local.services import forget_variables, running_services, ser
 from stream_bandit.operations.install import install
 from stream_bandit.settings import ENV_PREFIX, load_settings
 from stream_bandit.store.connection import Store
+from stream_bandit.versions import check_version
 
 _FORMAT = 1
 _CONFIG_VARIABLE = f"{ENV_PREFIX}CONFIG"
@@ -94,8 +95,7 @@ def _servers(directory: Path) -> tuple[KafkaCluster, RedisServer]:
         ports = msgspec.json.decode(file.read_bytes(), type=_Ports) if file.exists() else _Ports()
     except msgspec.DecodeError as error:
         raise BanditError(f"{file} is damaged, and can be deleted: {error}") from None
-    if ports.format != _FORMAT:
-        raise BanditError(f"{directory} has format {ports.format}, and this version reads only {_FORMAT}")
+    check_version(str(directory), ports.format, _FORMAT)
     kafka = KafkaCluster(directory / "kafka", properties=_KAFKA_PROPERTIES, port=ports.kafka)
     redis = RedisServer(directory / "redis", {"appendonly": "yes"}, port=ports.redis)
     file.write_bytes(msgspec.json.encode(_Ports(_FORMAT, kafka.brokers[0].port, redis.port)))

@@ -17,6 +17,7 @@ from stream_bandit.models.factors import Factors, arm_values
 from stream_bandit.models.model import ContextualModel, Model, PlainModel
 from stream_bandit.models.priors import fixed_prior
 from stream_bandit.rewards import REWARDS
+from stream_bandit.versions import Versioned, check_version, version_of
 
 __all__ = ["WHOLE", "Estimates", "Layout", "Posterior"]
 
@@ -56,11 +57,7 @@ class Layout:
         return Layout(list(segments), list(arms), np.append(self.segment, segment), np.append(self.arm, arm))
 
 
-class _Header(msgspec.Struct):
-    format: int
-
-
-class _Encoded(_Header):
+class _Encoded(Versioned):
     fitted_at: int
     segments: list[str]
     arms: list[str]
@@ -190,8 +187,7 @@ class Posterior:
     def decode(cls, blob: bytes) -> Self:
         """Raises BanditError if the blob is damaged or of another format."""
         try:
-            if (found := msgspec.msgpack.decode(blob, type=_Header).format) > FORMAT:
-                raise BanditError(f"a posterior has format {found}, and this release reads {FORMAT}: upgrade")
+            check_version("a posterior", version_of(blob, msgspec.msgpack.decode), FORMAT)
             stored = msgspec.msgpack.decode(blob, type=_Encoded)
             parameters = np.frombuffer(stored.parameters, "<f8").reshape(-1, 2 + len(stored.size_columns))
             segment, arm = (np.frombuffer(b, "<u2").astype(np.int64) for b in (stored.segment, stored.arm))

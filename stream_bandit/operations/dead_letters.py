@@ -12,7 +12,7 @@ import numpy as np
 from stream_bandit.errors import BanditError
 from stream_bandit.events.decoding import formats_of
 from stream_bandit.events.formats.choice import FRAME, Formats
-from stream_bandit.kafka.cluster import Cluster, Partition, partitions_of
+from stream_bandit.kafka.cluster import Cluster, Partition, open_cluster, partitions_of
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import scan
 from stream_bandit.kafka.registry import make_registry
@@ -107,7 +107,7 @@ def group_dead_letters(settings: Settings) -> list[Group]:
 
 def _cluster_and_retried(settings: Settings) -> tuple[Cluster, set[Origin]]:
     with closing(Store(settings)) as store:
-        return Cluster(settings, read_installation(store).embedded), read_retried(store)
+        return open_cluster(settings, read_installation(store)), read_retried(store)
 
 
 def _extent(settings: Settings, cluster: Cluster) -> tuple[_Offsets, _Offsets]:

@@ -12,7 +12,14 @@ from stream_bandit.consumer.unit_key import share_unit_key
 from stream_bandit.errors import BanditError, InvalidInput, Unavailable
 from stream_bandit.join.log_position import LogPosition
 from stream_bandit.join.partition import JoinState
-from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.kafka.cluster import (
+    Cluster,
+    EmbeddedCluster,
+    Partition,
+    Topic,
+    open_cluster,
+    partitions_of,
+)
 from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.operations import topics
 from stream_bandit.settings import Settings
@@ -66,7 +73,11 @@ def install(
     with closing(Store(settings)) as store:
         notes = check_server(store)
         previous = find_installation(store)
-        cluster = Cluster(settings, embedded or bool(previous and previous.embedded))
+        cluster = (
+            open_cluster(settings, previous)
+            if previous
+            else (EmbeddedCluster if embedded else Cluster)(settings)
+        )
         prepared = prepare_topics(settings, cluster, partitions, longest_window)
         shuffle = {settings.topic.shuffle: prepared.topics[settings.topic.shuffle]}
 
@@ -133,7 +144,7 @@ def _prepare(
 ) -> Prepared:
     names = [plan.name for plan in plans]
     found = cluster.topics(names)
-    if cluster.embedded:
+    if cluster.creates_topics:
         return Prepared(found, None, [])
     missing = [plan for plan in plans if plan.name not in found]
     notes = [f"created topic {plan.name}" for plan in missing]

@@ -17,7 +17,7 @@ from stream_bandit.join.labels import Labels
 from stream_bandit.join.log_position import LogPosition
 from stream_bandit.join.partition import JoinState, PartitionJoin
 from stream_bandit.join.spill import Spill
-from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.cluster import Partition, open_cluster
 from stream_bandit.kafka.reader import scan
 from stream_bandit.logfiles.entries import Entries
 from stream_bandit.logfiles.writing import check_output, write_log
@@ -48,7 +48,7 @@ def write_joined_log(settings: Settings, name: str, since: int, until: int | Non
         )
     if stored is None:
         raise UnknownExperiment(name)
-    cluster = Cluster(settings, installation.embedded)
+    cluster = open_cluster(settings, installation)
     log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
     starts = log.offsets_at(_first_arrival(settings, stored.definition, since))
 

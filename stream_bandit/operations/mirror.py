@@ -1,5 +1,6 @@
 """Finds how far a partition had been counted, in a topic that may be a copy of the one that was read."""
 
+from collections import deque
 from typing import Any
 
 from stream_bandit.consumer.losses import mark_of
@@ -20,13 +21,15 @@ class MirroredPartition:
         self._settings, self._cluster, self._at = settings, cluster, at
 
     def find(self, mark: Mark | None, read_to: int) -> Any:
-        """The marked message, which stood just before `read_to`; None if it is not there."""
+        """The last of the marked messages, which stood just before `read_to`; None if they are not there."""
         if mark is None:
             return None
-        same_place = range(max(read_to - 1, self.beginning), min(read_to, self.end))
+        same_place = range(max(read_to - mark.messages, self.beginning), min(read_to, self.end))
         for offsets in (same_place, range(self._first_stamped(mark.time), self.end)):
+            latest: deque[Any] = deque(maxlen=mark.messages)
             for message in scan(self._settings, {self._at: offsets.start}, {self._at: offsets.stop}):
-                if mark_of(message).digest == mark.digest:
+                latest.append(message)
+                if len(latest) == mark.messages and mark_of(*latest).digest == mark.digest:
                     return message
         return None
 

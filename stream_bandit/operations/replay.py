@@ -10,7 +10,7 @@ import xxhash
 
 from stream_bandit.errors import BanditError
 from stream_bandit.experiments.definition import StoredExperiment
-from stream_bandit.kafka.cluster import Cluster
+from stream_bandit.kafka.cluster import open_cluster
 from stream_bandit.logfiles.events import messages_of
 from stream_bandit.logfiles.log import Log
 from stream_bandit.logfiles.summary import digests_of, summarize
@@ -42,7 +42,7 @@ def replay(
 ) -> TotalsAdded:
     """Checks the whole log before it sends any of it. Returns once Kafka has every row."""
     with closing(Store(settings)) as store:
-        cluster = Cluster(settings, read_installation(store).embedded)
+        cluster = open_cluster(settings, read_installation(store))
         if not log.has_totals:
             check_plain_topics(settings)
         names = [experiment] if experiment else summarize(log, None).arms

@@ -14,7 +14,7 @@ from stream_bandit.join.batch import Mark
 from stream_bandit.join.bitmap import HeldBitmap
 from stream_bandit.join.log_position import Cursor, LogPosition
 from stream_bandit.join.partition import JoinState
-from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.kafka.cluster import Partition, Topic, open_cluster, partitions_of
 from stream_bandit.kafka.reader import scan
 from stream_bandit.operations.install import prepare_topics
 from stream_bandit.operations.mirror import MirroredPartition
@@ -61,7 +61,7 @@ class _Plan:
         self.stored = read_installation(store)
         self.installation = deepcopy(self.stored)
         self.installation.cuts = []
-        self.cluster = Cluster(settings, self.stored.embedded)
+        self.cluster = open_cluster(settings, self.stored)
         self.moved_joins: dict[int, JoinState] = {}
         self.bitmap_pages: dict[int, dict[int, bytes]] = {}
         self.notes: list[str] = []

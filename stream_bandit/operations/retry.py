@@ -21,7 +21,7 @@ from stream_bandit.consumer.packing import hash_ids, pack
 from stream_bandit.join import batch
 from stream_bandit.join.labels import Kind, Labels
 from stream_bandit.join.rows import Rows, concatenate
-from stream_bandit.kafka.cluster import Cluster, Partition
+from stream_bandit.kafka.cluster import Partition, open_cluster
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.registry import make_decoders
 from stream_bandit.kafka.writer import Writer
@@ -62,7 +62,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
     # A writer that is used as soon as it is made waits half a second for its producer id.
     with closing(Store(settings)) as store, closing(Writer(settings)) as writer:
         installation = read_installation(store)
-        cluster = Cluster(settings, installation.embedded)
+        cluster = open_cluster(settings, installation)
         log = ShuffleLog(settings, cluster, installation.id, installation.shuffle_partitions)
 
         # 1. Read the letters again, by the experiments and mappings as they are now.

@@ -117,7 +117,7 @@ class ShuffleLog:
         return whole_since(self._settings, self.beginnings, self.ends)
 
     def offsets_at(self, time: int) -> dict[Partition, int]:
-        return self.beginnings if self._cluster.embedded else self._cluster.offsets_at(list(self.ends), time)
+        return self._cluster.offsets_at(list(self.ends), time)
 
     def last_headers(self) -> list[tuple[Partition, batch.Header]]:
         """Enough to tell how far every consumer had routed."""

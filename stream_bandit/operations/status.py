@@ -8,7 +8,7 @@ from stream_bandit import times
 from stream_bandit.consumer.losses import DataLost, check_topics, describe_trimmed
 from stream_bandit.consumer.sources import Coverage, coverage_of
 from stream_bandit.errors import BanditError, Unavailable
-from stream_bandit.kafka.cluster import Cluster, Partition, Topic, partitions_of
+from stream_bandit.kafka.cluster import Cluster, Partition, Topic, open_cluster, partitions_of
 from stream_bandit.operations.setup_problems import setup_problems
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
@@ -55,7 +55,7 @@ class StatusReader:
         """Lag 0 means that all that Kafka had acknowledged before the call is in the counts."""
         settings = self._settings
         installation = read_installation(self._store)
-        cluster = self._cluster = self._cluster or Cluster(settings, installation.embedded)
+        cluster = self._cluster = self._cluster or open_cluster(settings, installation)
         names = installation.source_topics(settings)
         topics = cluster.topics([*names, settings.topic.shuffle, settings.topic.dead_letters])
         problems = [
@@ -140,8 +140,6 @@ class StatusReader:
             yield f"{messages} could not be used in the last hour: see `stream-bandit dead-letters list`"
 
     def _silent_clicks(self, cluster: Cluster, ends: dict[Partition, int], now: int) -> Iterator[str]:
-        if cluster.embedded:
-            return
         recent = {
             at: ends[at] - offset for at, offset in cluster.offsets_at(list(ends), now - _SILENT).items()
         }

@@ -31,6 +31,7 @@ from stream_bandit.store.retired import append_retired
 from stream_bandit.store.sweep import spared
 from stream_bandit.store.versioned import new_version
 from stream_bandit.times import format_time
+from stream_bandit.versions import NewerFormat, Versioned, check_version, version_of
 
 FORMAT = 2
 
@@ -80,11 +81,7 @@ class _Imported(NamedTuple):
     history: list[HistoryEntry]
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-class _File(_Versioned):
+class _File(Versioned):
     # Each is an _Exported.
     experiments: list[msgspec.Raw]
 
@@ -171,8 +168,7 @@ def _columns_of(counts: Counts) -> dict[str, _Column]:
 def _read(path: Path) -> list[_Imported]:
     try:
         text = path.read_text("utf-8-sig")
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise ValueError(f"it has format {found}, and this release reads {FORMAT}")
+        check_version("the file", found := version_of(text), FORMAT)
         encoded = msgspec.json.decode(text, type=_File).experiments
         read = [_restore(msgspec.json.decode(one, type=_Exported), found) for one in encoded]
         if len({one.stored.definition.name for one in read}) < len(read):
@@ -182,7 +178,7 @@ def _read(path: Path) -> list[_Imported]:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except ValidationError as error:
         raise InvalidInput(f"{path}: {describe_invalid(error)}") from None
-    except ValueError as error:
+    except (ValueError, NewerFormat) as error:
         raise InvalidInput(f"{path} cannot be imported: {error}") from None
 
 

@@ -11,7 +11,6 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from stream_bandit.dashboard.cache import REST
 from stream_bandit.dashboard.health import Checkup, read_checkups
 from stream_bandit.dashboard.report_process import ReportProcess
 from stream_bandit.errors import BanditError
@@ -64,15 +63,15 @@ class ExperimentMetrics(Collector):
 
     async def _follow(self) -> None:
         while time.monotonic() < self._wanted_until:
-            self._checkups, cpu_seconds = await self._read()
-            await asyncio.sleep(max(_LEAST_REST_SECONDS, REST * cpu_seconds))
+            self._checkups, rest_seconds = await self._read()
+            await asyncio.sleep(max(_LEAST_REST_SECONDS, rest_seconds))
         self._checkups = {}
 
     async def _read(self) -> tuple[dict[str, Checkup], float]:
         """None while they cannot be known, since old ones could hide trouble."""
         try:
             answer = await self._report_process.answer(read_checkups)
-            return msgspec.json.decode(answer.json, type=dict[str, Checkup]), answer.cpu_seconds
+            return msgspec.json.decode(answer.json, type=dict[str, Checkup]), answer.rest_seconds
         except Exception as error:
             if not isinstance(error, BanditError):
                 _log.exception("the experiments' health could not be worked out")

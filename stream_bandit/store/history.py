@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from stream_bandit.errors import BanditError
 from stream_bandit.experiments.history import FORMAT, HistoryEntry
 from stream_bandit.store.connection import Store
+from stream_bandit.versions import check_version, version_of
 
 # The newest change is kept whatever its size.
 KEPT_CHANGES = 5_000
@@ -22,10 +22,6 @@ while kept < #entries do
 end
 redis.call('LTRIM', KEYS[1], -kept, -1)
 """
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def history_key(store: Store, name: str) -> str:
@@ -63,10 +59,7 @@ def decode_entry(blob: bytes) -> HistoryEntry:
 
 
 def parse_entry(json: bytes | msgspec.Raw) -> HistoryEntry:
-    if (found := msgspec.json.decode(json, type=_Versioned).format) > FORMAT:
-        raise BanditError(
-            f"a recorded change has format {found}, and this release reads {FORMAT}: upgrade it"
-        )
+    check_version("a recorded change", version_of(json), FORMAT)
     return msgspec.json.decode(json, type=HistoryEntry)
 
 
@@ -83,7 +76,7 @@ def read_applied(store: Store, name: str) -> Applied | None:
     """A note in a later format counts as none, which only makes `apply` more careful."""
     with store.client() as client:
         blob = client.hget(store.key("applied"), name)
-    if blob is None or msgspec.json.decode(blob, type=_Versioned).format > FORMAT:
+    if blob is None or version_of(blob) > FORMAT:
         return None
     return msgspec.json.decode(blob, type=Applied)
 

@@ -6,6 +6,7 @@ from stream_bandit.errors import BanditError, InvalidInput
 from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.times import DAY, format_duration
+from stream_bandit.versions import check_version
 
 LAYOUT = 2
 # How long every consumer may be down before the shuffle topic drops rows that a restore needs.
@@ -69,7 +70,7 @@ class Installation(msgspec.Struct):
             )
 
 
-class _Versioned(msgspec.Struct):
+class _Layout(msgspec.Struct):
     layout: int
 
 
@@ -78,10 +79,9 @@ def find_installation(store: Store) -> Installation | None:
         blob = client.get(store.key("installation"))
     if blob is None:
         return None
-    if (layout := msgspec.json.decode(blob, type=_Versioned).layout) > LAYOUT:
-        raise BanditError(
-            f"Redis at {store.address} has layout {layout}, and this release reads {LAYOUT}: upgrade it"
-        )
+    check_version(
+        f"Redis at {store.address}", msgspec.json.decode(blob, type=_Layout).layout, LAYOUT, "layout"
+    )
     return msgspec.json.decode(blob, type=Installation)
 
 

@@ -9,6 +9,7 @@ from stream_bandit.errors import BanditError
 from stream_bandit.store.checkpoints import append_delta_with
 from stream_bandit.store.connection import Store
 from stream_bandit.store.versioned import VersionedHash, new_version
+from stream_bandit.versions import check_version, version_of
 
 # A log's record keeps format 1, which earlier releases read. Format 2 adds `totals`.
 LOG_FORMAT, FORMAT = 1, 2
@@ -40,13 +41,8 @@ class Replay(msgspec.Struct):
     totals: bytes | None = None
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def decode_replay(blob: bytes | msgspec.Raw) -> Replay:
-    if (found := msgspec.json.decode(blob, type=_Versioned).format) > FORMAT:
-        raise BanditError(f"a replay's record has format {found}, and this release reads {FORMAT}: upgrade")
+    check_version("a replay's record", version_of(blob), FORMAT)
     return msgspec.json.decode(blob, type=Replay)
 
 

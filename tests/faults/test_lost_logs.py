@@ -9,6 +9,7 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewTopic
 
+from stream_bandit import times
 from stream_bandit.kafka.clients import make_admin, make_producer
 from stream_bandit.kafka.cluster import BLANK_TOPIC_ID, Cluster, partitions_of
 from stream_bandit.kafka.reader import scan
@@ -116,12 +117,16 @@ def mirror(system, topics, without_last=0, padding=3):
     """Replaces each topic by a copy with another id, whose offsets are higher by `padding`."""
     settings, admin = system.settings, make_admin(system.settings)
     cluster = Cluster(settings)
-    ends = cluster.ends(partitions_of(cluster.topics(topics)))
+    originals = cluster.topics(topics)
+    ends = cluster.ends(partitions_of(originals))
     stops = {at: end - without_last for at, end in ends.items()}
     messages = list(scan(settings, cluster.beginnings(ends), stops))
     for name in topics:
         admin.delete_topics([name])[name].result()
         wait_until(lambda name=name: not admin.create_topics([NewTopic(name, 4)])[name].exception())
+    # The controller answers before the broker has replaced the logs, and writes to the old ones would vanish.
+    wait_until(lambda: len(cluster.topics(topics).items() - originals.items()) == len(topics))
+    wait_until(lambda: not any(cluster.ends(ends).values()))
     producer = make_producer(settings)
     for at in list(ends) * padding:
         producer.produce(at.topic, b"long gone", partition=at.number, timestamp=1)
@@ -166,3 +171,20 @@ def test_a_mirror_that_fell_behind_is_not_guessed_at(system):
     system.cli("resume", "--old-messages", "skip")
     system.start("consume")
     assert_exact_but_for_open_clicks(system, old + new)
+
+
+@pytest.mark.parametrize("without_last", [0, 1])
+def test_the_last_message_read_is_not_mistaken_for_its_duplicate(system, without_last):
+    topic, now = system.settings.topic, times.now()
+    events = [{"impression_id": n, "experiment": "banner", "arm": "a", "timestamp": now} for n in range(20)]
+    events.append(events[15])
+    # One key and one batch: they share a partition and a stamp.
+    system.send("impressions", events, key=b"one")
+    consumer = system.start("consume")
+    system.drain()
+    consumer.stop()
+    mirror(system, [topic.impressions, topic.clicks, topic.shuffle], without_last)
+
+    system.cli("resume", "--old-messages", "skip")
+    system.start("consume")
+    assert_exact_but_for_open_clicks(system, events)

@@ -63,7 +63,7 @@ def test_dev_keeps_its_data_and_ports_and_leaves_no_process(start, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("ports.json", '{"format": 2}', "has format 2, and this version reads only 1"),
+        ("ports.json", '{"format": 2}', "has format 2, and this release reads 1"),
         ("ports.json", "{", "ports.json is damaged"),
         ("env", "MINE=1", "holds an `env` that `stream-bandit dev` did not write"),
     ],

@@ -8,11 +8,12 @@ import pytest
 
 from stream_bandit import limits, times
 from stream_bandit.consumer.allocations import AllocationPublisher
+from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.local.kafka import KafkaCluster
 from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.redis import RedisServer
 from stream_bandit.store.experiments import read_experiment
-from stream_bandit.store.failures import FailureLog
+from stream_bandit.store.installation import read_installation
 from stream_bandit.store.published import write_posteriors
 from stream_bandit.store.units import read_unit_hasher
 from tests.decisions.given import posterior_after
@@ -34,7 +35,9 @@ def install(deployment):
     stored = read_experiment(deployment.store, "ads")
     posterior = posterior_after(stored.definition, {"a": 5, "b": 200})
     write_posteriors(deployment.store, {stored.generation: posterior})
-    allocations = AllocationPublisher(deployment.settings, deployment.store, FailureLog())
+    allocations = AllocationPublisher(
+        Dependencies(deployment.settings, deployment.store, read_installation(deployment.store))
+    )
     allocations.offer(stored, posterior)
     wait_until(lambda: allocations.tick(times.now()) or records(deployment, "allocations"), 20)
 
