@@ -53,7 +53,8 @@ def network(servers, tmp_path_factory):
 def command(request, tmp_path_factory):
     source = CLIENTS / FILES[request.param]
     if request.param == "java":
-        return [program("javac", "openjdk").with_name("java"), source]
+        # A run is too short to repay the optimising compiler.
+        return [program("javac", "openjdk").with_name("java"), "-XX:TieredStopAtLevel=1", source]
     if request.param == "js":
         return [program("node", "nodejs"), source]
     built = tmp_path_factory.mktemp("go") / "ad_client"
