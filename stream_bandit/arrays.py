@@ -67,12 +67,31 @@ def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
 
 def add_by_key(keys: Ints, values: Floats, more_keys: Ints, more_values: Floats) -> tuple[Ints, Floats]:
     """Adds to a table whose keys are in order. The keys within each of the two are distinct."""
+    order = more_keys.argsort(kind="stable")
+    more_keys, more_values = more_keys[order], more_values[order]
+    if not len(keys):
+        return more_keys, more_values
     places = keys.searchsorted(more_keys)
-    if len(keys) and (keys.take(places, mode="clip") == more_keys).all():
-        values = values.copy()
-        values[places] += more_values
-        return keys, values
-    return sum_by_key(np.concatenate([keys, more_keys]), np.concatenate([values, more_values]))
+    is_new = keys.take(places, mode="clip") != more_keys
+    # Each new key moves all later ones up by a place.
+    places += is_new.cumsum() - is_new
+    is_old = np.ones(len(keys) + np.count_nonzero(is_new), np.bool_)
+    is_old[places[is_new]] = False
+    merged_keys, merged_values = np.empty(len(is_old), np.int64), np.zeros(len(is_old))
+    merged_keys[is_old], merged_values[is_old] = keys, values
+    merged_keys[places] = more_keys
+    merged_values[places] += more_values
+    return merged_keys, merged_values
+
+
+def renumber(numbers: NDArray[Any], size: int) -> tuple[Ints, NDArray[np.int32]]:
+    """The distinct ones of some numbers below `size`, and each one's index among those. Unlike `np.unique`, it does
+    not sort."""
+    is_used = np.zeros(size, np.bool_)
+    is_used[numbers] = True
+    used, indexes = is_used.nonzero()[0], np.empty(size, np.int32)
+    indexes[used] = np.arange(len(used))
+    return used, indexes.take(numbers)
 
 
 def expand_ranges(starts: Ints, stops: Ints) -> Ints:

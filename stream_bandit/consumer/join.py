@@ -221,10 +221,12 @@ class Joiner:
 
     def _forget_unused_labels(self) -> None:
         if self._labels.size > 2 * self._labels_in_use + _SPARE_LABELS:
-            used = np.zeros(len(self._labels.all), np.bool_)
+            used = np.zeros(len(self._labels.encoded), np.bool_)
             for owned in self.owned.values():
                 owned.join.mark_labels(used)
-            self._labels.keep(used)
+            # Those that stay are learned afresh, which must be worth it.
+            if np.count_nonzero(used) < self._labels.size * 3 // 4:
+                self._labels.keep(used)
             self._labels_in_use = self._labels.size
 
     def _decode(self, message: Any) -> batch.Batch | None:

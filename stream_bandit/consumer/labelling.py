@@ -32,7 +32,7 @@ IGNORED, DEAD_LETTER = 0, 1
 _UNLISTED_OUTCOMES = 1_000
 # Labels start afresh this often, and when there are so many, so that those no longer in use take no memory.
 _RENEWAL = HOUR
-_MOST_LABELS = 250_000
+_MOST_LABELS = 500_000
 # The fields of a cell that producers can make up.
 _NAMED = ("arm", "segment", "placement")
 # No experiment has it, so its events are tallied, and its counts are swept away.

@@ -9,7 +9,7 @@ from stream_bandit.arrays import Ints
 
 _SLOT_BITS = 18
 # Producers can make up names without end, so what is remembered starts afresh at this many rows.
-_MOST_ROWS = 200_000
+_MOST_ROWS = 500_000
 
 
 class Memo(dict[Any, int]):

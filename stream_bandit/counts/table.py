@@ -1,6 +1,7 @@
 """One experiment's counts: a sparse table of sums by column, cell and time bucket."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count, repeat
 from typing import NamedTuple, Self
 
 import msgspec
@@ -226,11 +227,11 @@ class Counts:
 
 def _indexes_of[Name](wanted: list[Name], known: list[Name], indexes: dict[Name, int]) -> Ints:
     """Where each of `wanted` stands in `known`, which gains those that it lacks."""
-    found = list(map(indexes.get, wanted))
-    if None in found:
-        for name in wanted:
-            if name not in indexes:
-                indexes[name] = len(known)
-                known.append(name)
-        found = list(map(indexes.get, wanted))
-    return np.array(found, np.int64)
+    found = np.fromiter(map(indexes.get, wanted, repeat(-1)), np.int64, len(wanted))
+    if len(unknown := (found < 0).nonzero()[0]):
+        names = [wanted[index] for index in unknown.tolist()]
+        new = dict.fromkeys(names)
+        indexes.update(zip(new, count(len(known))))
+        known += new
+        found[unknown] = [indexes[name] for name in names]
+    return found

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace as _changed
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import isin_sorted, run_starts
+from stream_bandit.arrays import Ints, isin_sorted, renumber, run_starts
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
 from stream_bandit.join.rows import DTYPES, WORDS, Rows, no_words
 from stream_bandit.versions import check_version
@@ -19,6 +21,8 @@ _MAGIC = b"\xb5SB"
 # Under the 1 MB that brokers accept by default.
 MAX_BYTES = 950_000
 _VALUES_A_CATEGORY = 100
+# The parts of a batch repeat some of its labels.
+_SPLIT_SLACK = 1.2
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -97,12 +101,16 @@ class Batch:
     categories: dict[int, str] = field(default_factory=dict)
     eligible: dict[int, bytes] = field(default_factory=dict)
 
+    @property
+    def offsets(self) -> Ints:
+        """Each row's message's offset in its source partition."""
+        return self.rows.serial
+
     def take(self, indexes: NDArray[np.intp] | slice) -> Batch:
         """Keeps only the labels that these rows use."""
         rows = self.rows.take(indexes)
-        used = np.bincount(rows.label) > 0
-        labels = list(map(self.labels.__getitem__, used.nonzero()[0].tolist()))
-        rows = rows._replace(label=(used.cumsum(dtype=np.int32) - 1).take(rows.label))
+        used, label = renumber(rows.label, len(self.labels))
+        labels, rows = list(map(self.labels.__getitem__, used.tolist())), rows._replace(label=label)
         roles = self.roles[indexes] if self.header.retry else self.roles
         contexts = self.contexts
         if contexts.size:
@@ -143,13 +151,14 @@ def encode(batch: Batch) -> Iterator[bytes]:
     columns = batch.rows[:-1]
     contexts = batch.contexts.place, batch.contexts.values.ravel()
     arrays: list[Any] = [*columns, batch.span, batch.roles, *contexts, batch.rows.words.ravel()]
-    # Encoding shows the size for certain, but a batch whose arrays alone are too large is spared that.
-    message = _message(batch, arrays) if sum(array.nbytes for array in arrays) <= MAX_BYTES else None
+    # Encoding shows the size for certain, but a batch that is clearly too large is spared that.
+    size = sum(array.nbytes for array in arrays) + sum(map(len, batch.labels))
+    message = _message(batch, arrays) if size <= MAX_BYTES else None
     if message and len(message) <= MAX_BYTES:
         yield message
-    elif halves := _halve(batch):
-        for half in halves:
-            yield from encode(half)
+    elif parts := _split(batch, 1 + max(int(size * _SPLIT_SLACK) // MAX_BYTES, 1)):
+        for part in parts:
+            yield from encode(part)
     else:
         yield message or _message(batch, arrays)
 
@@ -184,25 +193,31 @@ def decode(message: bytes | None) -> Batch | None:
     )
 
 
-def _halve(batch: Batch) -> tuple[Batch, Batch] | None:
+def _split(batch: Batch, count: int) -> list[Batch]:
+    """Up to `count` batches that cover the same ranges together; none if the rows cannot be parted."""
     # The guard lets a message through once, so its rows stay together. In a retry, one id's rows must meet.
     starts = (
         run_starts(batch.rows.key)
         if batch.header.retry
-        else run_starts(batch.rows.serial) | run_starts(batch.span)
-    )
-    if not len(cuts := starts.nonzero()[0][1:]):
-        return None
-    middle = int(cuts[len(cuts) // 2])
-    first, second = batch.take(slice(middle)), batch.take(slice(middle, None))
-    early, late = [], []
-    for index, span in enumerate(batch.header.spans):
-        offsets = first.rows.serial[first.span == index]
-        cut = int(offsets[-1]) + 1 if len(offsets) else span.start
-        early.append(msgspec.structs.replace(span, stop=cut, progress=0, mark=None))
-        late.append(msgspec.structs.replace(span, start=cut, is_first=False))
-    forwarded = batch.header.forwarded and {}
-    return (
-        replace(first, header=msgspec.structs.replace(batch.header, spans=early, forwarded=forwarded)),
-        replace(second, header=msgspec.structs.replace(batch.header, spans=late)),
-    )
+        else run_starts(batch.offsets) | run_starts(batch.span)
+    ).nonzero()[0]
+    if len(starts) < 2:
+        return []
+    cuts = np.unique(starts[np.arange(count) * len(starts) // count]).tolist()
+    parts, spans = [], batch.header.spans
+    for first, stop in pairwise(cuts):
+        part = batch.take(slice(first, stop))
+        ends = np.array([span.start for span in spans], np.int64)
+        if spans:
+            np.maximum.at(ends, part.span, part.offsets + 1)
+        # Progress is told only by the last part, when all rows before it have come.
+        early = [
+            _changed(span, stop=end, progress=0, mark=None)
+            for span, end in zip(spans, ends.tolist(), strict=True)
+        ]
+        spans = [
+            _changed(span, start=one.stop, is_first=False) for span, one in zip(spans, early, strict=True)
+        ]
+        header = _changed(batch.header, spans=early, forwarded=batch.header.forwarded and {})
+        parts.append(replace(part, header=header))
+    return [*parts, replace(batch.take(slice(cuts[-1], None)), header=_changed(batch.header, spans=spans))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, run_starts, stack
+from stream_bandit.arrays import Floats, Ints, renumber, run_starts, stack
 from stream_bandit.counts import columns
 from stream_bandit.counts.context_rows import ContextRows
 from stream_bandit.counts.contexts import ContextCounts
@@ -71,12 +71,12 @@ def change_of(contribution: Contribution, sign: float, labels: Labels, contexts:
     if credits is not None:
         label = rows.label[credits.impression]
         is_plain = labels.is_paid_by_conversions[label]
-        for name, these in (
+        for name, marked in (
             (columns.CLICKS, is_plain),
             (columns.DISCOUNTED_CLICKS, labels.is_discounted[label]),
         ):
-            if count := np.count_nonzero(these):
-                others.append((shown(credits.impression[these]), {name: np.ones(count)}))
+            if count := np.count_nonzero(marked):
+                others.append((shown(credits.impression[marked]), {name: np.ones(count)}))
         credits = credits.take(~is_plain) if is_plain.any() else credits
         if conversions is not None:
             converted = conversions.credits.impression
@@ -187,7 +187,7 @@ def _by_generation(rows: Contextual, labels: Labels) -> Iterator[tuple[str, Cont
 
 def _context_counts(rows: Contextual, labels: Labels) -> ContextCounts:
     used, which = np.unique(rows.label, return_inverse=True)
-    described = [labels.all[number] for number in used.tolist()]
+    described = [labels[number] for number in used.tolist()]
     names = np.array([label.cell.arm for label in described if label.cell], object)
     arms, arm = np.unique(names, return_inverse=True)
     shape, latest = described[0].features, described[-1]
@@ -205,7 +205,7 @@ def _sum_outcomes(clicked: Shown, credits: Credits, labels: Labels) -> Iterator[
     named = np.array([REWARDS[name].repeats == "best" for name in REWARD_NAMES])[labels.reward[clicked.label]]
     for label in np.unique(credits.outcome[named & (credits.outcome >= 0)]).tolist():
         these = named & (credits.outcome == label)
-        values = {columns.outcome_column(labels.all[label].outcome): np.ones(these.sum())}
+        values = {columns.outcome_column(labels[label].outcome): np.ones(these.sum())}
         yield _sum(Shown._make(column[these] for column in clicked), values, labels)
 
 
@@ -223,18 +223,18 @@ def _stack(parts: Iterable[Counts]) -> Counts:
 
 def _part(whole: Counts, labels: Labels) -> Iterator[tuple[str, Counts]]:
     column, cell, start = unpack_keys(whole.keys)
-    used = np.bincount(cell).nonzero()[0]
-    used = used[labels.generation_of_cell[used].argsort(kind="stable")]
+    used, which = renumber(cell, len(labels.cells))
+    by_owner = labels.generation_of_cell[used].argsort(kind="stable")
+    owner, used = labels.generation_of_cell[used][which], used[by_owner]
     owners = labels.generation_of_cell[used]
     cell_cuts = np.append(run_starts(owners).nonzero()[0], len(used))
-    renumbered = np.empty(len(labels.cells), np.int64)
-    renumbered[used] = np.arange(len(used)) - cell_cuts[:-1].repeat(np.diff(cell_cuts))
+    own_index = np.empty(len(used), np.int64)
+    own_index[by_owner] = np.arange(len(used)) - cell_cuts[:-1].repeat(np.diff(cell_cuts))
 
-    owner = labels.generation_of_cell[cell]
     order = owner.argsort(kind="stable")
-    keys, values = pack_keys(column, renumbered[cell], start)[order], whole.values[order]
+    keys, values = pack_keys(column, own_index[which], start)[order], whole.values[order]
     cuts = [*run_starts(owner[order]).nonzero()[0].tolist(), len(order)]
-    cells = [labels.cells[number] for number in used.tolist()]
+    cells = list(map(labels.cells.__getitem__, used.tolist()))
     for (first, stop), (first_cell, stop_cell) in zip(
         pairwise(cuts), pairwise(cell_cuts.tolist()), strict=True
     ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -32,7 +33,7 @@ class Kind(IntEnum):
     CONVERSION = 4
 
 
-class Label(msgspec.Struct, array_like=True, omit_defaults=True):
+class Label(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     kind: Kind
     # How long after such a row's arrival its id is remembered, if the row is the id's first.
     lifetime: int = 0
@@ -93,17 +94,24 @@ def cell_of(
 
 
 _decoder = msgspec.msgpack.Decoder(Label)
-_UNUSED = Label(Kind.IGNORED)
+_NO_CELL = Cell("")
 
 
 class Labels:
-    """Numbers the labels that a process has met, and offers their fields as arrays indexed by that number."""
+    """Numbers the labels that a process has met, and offers their fields as arrays indexed by that number.
+
+    There may be hundreds of thousands, so they are kept encoded, and a new one costs no work on the others."""
 
     def __init__(self) -> None:
-        self.all: list[Label] = []
         self.encoded: list[bytes] = []
-        self._fields = np.empty((14, 0), np.int64)
-        self.keep(np.empty(0, np.bool_))
+        self._integers = np.empty((11, 0), np.int64)
+        self._flags = np.empty((4, 0), np.bool_)
+        self._free: list[int] = []
+        self._grow(1)
+        self.keep(np.zeros(1, np.bool_))
+
+    def __getitem__(self, number: int) -> Label:
+        return Label.decode(self.encoded[number])
 
     @property
     def size(self) -> int:
@@ -114,72 +122,75 @@ class Labels:
         self.generations: list[str] = []
         # The cells of all experiments, in one numbering.
         self.cells: list[Cell] = []
-        self.generation_of_cell = np.empty(0, np.int64)
-        self._generation_numbers: dict[str, int] = {}
-        self._cell_numbers: dict[tuple[str, Cell], int] = {}
+        self._generation_of_cell = np.empty(0, np.int64)
+        # For each generation, its number and those of its cells.
+        self._cell_numbers: dict[str, tuple[int, dict[Cell, int]]] = {}
         self._numbers: dict[bytes, int] = {}
-        self._free: list[int] = (~used).nonzero()[0].tolist()
+        self._free = (~used).nonzero()[0].tolist()
         for number in self._free:
-            self.all[number], self.encoded[number] = _UNUSED, b""
+            self.encoded[number] = b""
         self._learn({number: self.encoded[number] for number in used.nonzero()[0].tolist()})
 
+    @property
+    def generation_of_cell(self) -> Ints:
+        return self._generation_of_cell[: len(self.cells)]
+
     def number(self, encoded: Sequence[bytes]) -> NDArray[np.int32]:
-        numbers = list(map(self._numbers.get, encoded))
-        if None in numbers:
-            new = [blob for blob in dict.fromkeys(encoded) if blob not in self._numbers]
+        numbers = np.fromiter(map(self._numbers.get, encoded, repeat(-1)), np.int32, len(encoded))
+        if len(unknown := (numbers < 0).nonzero()[0]):
+            blobs = [encoded[index] for index in unknown.tolist()]
+            new = dict.fromkeys(blobs)
             self._grow(len(new) - len(self._free))
             self._learn({self._free.pop(): blob for blob in new})
-            numbers = list(map(self._numbers.get, encoded))
-        return np.array(numbers, np.int32)
+            numbers[unknown] = [self._numbers[blob] for blob in blobs]
+        return numbers
 
     def changed(self, numbers: NDArray[np.int32], change: Callable[[Label], Label]) -> NDArray[np.int32]:
         distinct, which = np.unique(numbers, return_inverse=True)
-        return self.number([change(self.all[number]).encode() for number in distinct.tolist()])[which]
+        return self.number([change(self[number]).encode() for number in distinct.tolist()])[which]
 
     def _grow(self, count: int) -> None:
-        if count > 0:
-            count = max(count, len(self.all) // 8)
-            self._free += reversed(range(len(self.all), len(self.all) + count))
-            self.all += [_UNUSED] * count
-            self.encoded += [b""] * count
-            self._fields = np.pad(self._fields, [(0, 0), (0, count)])
+        if count <= 0:
+            return
+        count = max(count, len(self.encoded) // 4)
+        self._free += reversed(range(len(self.encoded), len(self.encoded) + count))
+        self.encoded += [b""] * count
+        self._integers = integers = np.pad(self._integers, [(0, 0), (0, count)])
+        self._flags = np.pad(self._flags, [(0, 0), (0, count)])
+        self.kind, self.reward, self.lifetime, self.wait, self.window, self.conversion_window = integers[:6]
+        self.cell, self.position, self.arm_key, self.segment_key, self.held_for = integers[6:]
+        self.is_valued, self.is_discounted, self.is_contextual, self.is_paid_by_conversions = self._flags
 
     def _learn(self, encoded: dict[int, bytes]) -> None:
-        fields, generations = [], []
         for number, blob in encoded.items():
-            label = self.all[number] = Label.decode(blob)
             self._numbers[blob], self.encoded[number] = number, blob
-            cell, place, marks = -1, (0, 0, 0), (False, False)
-            if own := label.cell:
-                generation = self._generation_numbers.setdefault(label.generation, len(self.generations))
-                if generation == len(self.generations):
-                    self.generations.append(label.generation)
-                cell = self._cell_numbers.setdefault((label.generation, own), len(self.cells))
-                if cell == len(self.cells):
-                    self.cells.append(own)
-                    generations.append(generation)
-                place = own.position, arm_key(own.arm), segment_key(own.segment)
-                marks = bool(own.valued), own.discounted
-            times = label.lifetime, label.wait or label.lifetime, label.window, label.conversion_window
-            kinds = label.kind, REWARD_NAMES.index(label.reward)
-            fields.append(
-                (
-                    *kinds,
-                    *times,
-                    cell,
-                    *place,
-                    *marks,
-                    label.features is not None,
-                    label.is_paid_by_conversions,
-                )
-            )
-        self.generation_of_cell = np.append(self.generation_of_cell, np.array(generations, np.int64))
-        self._fields[:, list(encoded)] = np.reshape(fields, (-1, len(self._fields))).T
-        self.kind, self.reward, self.lifetime, self.wait, self.window, self.conversion_window = self._fields[
-            :6
-        ]
-        self.cell, self.position, self.arm_key, self.segment_key = self._fields[6:10]
+        at, labels = np.fromiter(encoded, np.int64), list(map(_decoder.decode, encoded.values()))
+        cells = [one.cell or _NO_CELL for one in labels]
+        self.kind[at] = [one.kind for one in labels]
+        self.reward[at] = [REWARD_NAMES.index(one.reward) for one in labels]
+        self.lifetime[at] = [one.lifetime for one in labels]
         # A wait may end a step late, and its row must still be there.
-        self.held_for = self.lifetime + step_of(self.lifetime)
-        marked = self._fields[10:].astype(np.bool_)
-        self.is_valued, self.is_discounted, self.is_contextual, self.is_paid_by_conversions = marked
+        self.held_for[at] = self.lifetime[at] + step_of(self.lifetime[at])
+        self.wait[at] = [one.wait or one.lifetime for one in labels]
+        self.window[at] = [one.window for one in labels]
+        self.conversion_window[at] = [one.conversion_window for one in labels]
+        self.is_contextual[at] = [one.features is not None for one in labels]
+        self.is_paid_by_conversions[at] = [one.is_paid_by_conversions for one in labels]
+        self.cell[at] = [self._number_cell(one.generation, one.cell) if one.cell else -1 for one in labels]
+        self.position[at] = [one.position for one in cells]
+        self.arm_key[at] = [arm_key(one.arm) for one in cells]
+        self.segment_key[at] = [segment_key(one.segment) for one in cells]
+        self.is_valued[at] = [bool(one.valued) for one in cells]
+        self.is_discounted[at] = [one.discounted for one in cells]
+
+    def _number_cell(self, generation: str, cell: Cell) -> int:
+        if generation not in self._cell_numbers:
+            self._cell_numbers[generation] = len(self.generations), {}
+            self.generations.append(generation)
+        owner, numbers = self._cell_numbers[generation]
+        if (number := numbers.setdefault(cell, len(self.cells))) == len(self.cells):
+            self.cells.append(cell)
+            if number == len(self._generation_of_cell):
+                self._generation_of_cell = np.pad(self._generation_of_cell, (0, number + 1))
+            self._generation_of_cell[number] = owner
+        return number

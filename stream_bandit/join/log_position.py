@@ -58,7 +58,7 @@ class LogPosition(msgspec.Struct, array_like=True):
         self.grace = header.grace
         self.watermark = max(self.watermark, min(self._progress(header), default=0))
         self.closed_until = self.watermark
-        return batch.rows.serial >= first_fresh[batch.span]
+        return batch.offsets >= first_fresh[batch.span]
 
     def copy(self) -> LogPosition:
         return msgspec.msgpack.decode(msgspec.msgpack.encode(self), type=LogPosition)

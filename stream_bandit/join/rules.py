@@ -1,6 +1,7 @@
 """The counting rules, applied to all the rows of some ids at once. The order of the rows does not matter."""
 
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -216,9 +217,9 @@ def _worth(rows: Rows, clicks: Ints, shown: Ints, reward: Ints, labels: Labels) 
         outcome_values = np.full(len(these), np.nan)
         if model.repeats == "best":
             pairs = zip(rows.label[shown[these]].tolist(), rows.label[clicks[these]].tolist(), strict=True)
-            label = labels.all
+            label = cache(labels.__getitem__)
             outcome_values[:] = [
-                label[one].outcomes.get(label[other].outcome, np.nan) for one, other in pairs
+                label(one).outcomes.get(label(other).outcome, np.nan) for one, other in pairs
             ]
         worth[these] = model.worth(rows.number[clicks[these]], outcome_values)
     return worth

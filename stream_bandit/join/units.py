@@ -139,7 +139,7 @@ def _last_clicks(
     times, ends, pairs = time[order].tolist(), (time + window)[order].tolist(), []
     fields = (column[conversions].tolist() for column in (rows.key, rows.time, rows.label))
     for row, own_unit, moment, own_label in zip(conversions.tolist(), *fields, strict=True):
-        named = labels.all[own_label].arms
+        named = labels[own_label].arms
         arms = [_ANY_ARM] if named is None else list(map(arm_key, named))
         for by_arm in histories.get(own_unit, {}).values():
             last = -1

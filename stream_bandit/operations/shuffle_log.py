@@ -35,7 +35,7 @@ class Origins:
 
     def of_rows(self, read: batch.Batch) -> Ints:
         sources = np.array([self.number(span.stream, span.partition) for span in read.header.spans], np.int64)
-        return sources[read.span] | read.rows.serial
+        return sources[read.span] | read.offsets
 
     def to_spans(self, origins: Ints) -> tuple[list[batch.Span], NDArray[np.uint16], Ints]:
         """Empty spans that only name the sources, each origin's span, and its offset."""

@@ -19,9 +19,9 @@ def test_clicks_reach_their_arms_while_numbers_are_given_out_again():
         join.route(events, offset, progress=T + hour * HOUR)
         offset += len(events)
         join.drain()
-        join.join.mark_labels(used := np.zeros(len(join.labels.all), np.bool_))
+        join.join.mark_labels(used := np.zeros(len(join.labels.encoded), np.bool_))
         join.labels.keep(used)
         assert join.labels.size <= 101
-    assert len(join.labels.all) < 200
+    assert len(join.labels.encoded) < 200
     assert join.totals(columns.CLICKS) == {("e", f"{hour - 1}-{hour}"): 1 for hour in range(1, 10)}
     assert set(join.totals(columns.IMPRESSIONS).values()) == {1}
