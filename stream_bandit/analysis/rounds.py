@@ -215,7 +215,7 @@ def _value_factors(experiment: Experiment, counts: Counts) -> Floats:
 def _leave_out_an_odd_propensity(rounds: Rounds) -> None:
     """The impression stays, with the mean weight of the others in its entry."""
     odd = lone_outlier(rounds.logged, rounds.weight, rounds.weight_squared)
-    if odd is None or odd.size < max(1 / _ODD_PROPENSITY, 3 * odd.usual):
+    if odd is None or odd.size < max(1 / _ODD_PROPENSITY, 3 * odd.group_deviation):
         return
     at, weight, logged = odd.entry, odd.size, rounds.logged[odd.entry]
     usual = max((rounds.weight[at] - weight) / max(logged - 1, 1), 1)

@@ -18,7 +18,7 @@ _MOST_LOOKED_AT, _FEWEST = 512, 16
 _ENOUGH = 64
 # In standard deviations, as far as decisions follow a number.
 _FARTHEST = 6.0
-# Times the size of the reward that the average unit of reward came in.
+# Times the usual size of a reward, Σ r² / Σ r.
 _LARGEST_REWARD = 4.0
 
 
@@ -45,6 +45,7 @@ class Bounds(NamedTuple):
         return np.asarray(((numbers < self.low) | (numbers > self.high)).any(1))
 
     def clip(self, rows: ContextRows) -> ContextRows:
+        """The rows with their numbers and rewards cut to these bounds."""
         if not rows.size:
             return rows
         # Far out, a reward has the most leverage, so there it counts as no more than an ordinary one.
@@ -64,6 +65,9 @@ def stand_out(rows: ContextRows, numeric: int) -> Bools:
 
 
 def _beyond_the_rest(keys: NDArray[np.uint64], numbers: Floats) -> Bools:
+    """Marks the rows of `numbers` (rows x columns) that have one beyond its fences.
+
+    The fences are a column's trimmed range, made twice as wide. With too few values, all are beyond."""
     if not numbers.size:
         return np.zeros(len(keys), np.bool_)
     stride = len(keys) // _MOST_LOOKED_AT + 1
@@ -78,14 +82,16 @@ def _beyond_the_rest(keys: NDArray[np.uint64], numbers: Floats) -> Bools:
 
 
 def bounds_of(held: ContextRows, summed: Spread) -> Bounds:
-    """A value is odd if it is far from the rest and does not recur. `held` is netted, and is not in `summed`."""
+    """The bounds for winsorising `held`: a value is odd if it is far from the rest and does not recur.
+
+    `held` is netted, and is not in `summed`."""
     # 1. Each feature's range without its few most extreme values: about one in a thousand at each end.
     numbers = held.values[:, : len(summed.present)].reshape(held.size, len(summed.present))
     count = np.count_nonzero(~np.isnan(numbers), 0)
     few = np.minimum(3 + (summed.present + count) // 1000, 64).astype(np.int64)
     low, high = _inner_range(np.sort(numbers, 0), count, few)
 
-    # 2. Its mean and deviation without them. Whatever lies within either range stands.
+    # 2. That range is widened to cover mean ± _FARTHEST deviations, both taken without those extremes.
     weights = ((low <= numbers) & (numbers <= high)) * held.shown[:, None]
     usual, known = np.where(weights != 0, numbers, 0), summed.present + weights.sum(0)
     known = np.where(known > 0, known, np.nan)
@@ -104,7 +110,8 @@ def bounds_of(held: ContextRows, summed: Spread) -> Bounds:
 
 
 def still_in_doubt(held: ContextRows, bounds: Bounds, is_recent: Bools) -> Bools:
-    """Odd numbers may yet recur, a new feature cannot be judged, and the two largest rewards judge the next."""
+    """Marks the rows that must stay held: recent odd numbers, which may yet recur; values of a feature that has too
+    few to judge by; and the two largest rewards, which the next is compared with."""
     kept = bounds.has_odd_number(held) & is_recent
     kept |= (~np.isnan(held.values[:, : len(bounds.low)]) & ~bounds.is_known).any(1)
     largest = np.abs(held.reward).argsort(kind="stable")[-2:]

@@ -1,6 +1,9 @@
-"""The Bradley-Terry model, which turns contests between pairs of arms into one strength for each arm.
+"""The Bradley-Terry model, which turns contests between pairs of arms into one strength s for each arm:
 
-wins[a over b] : wins[b over a]  =  exp(strength[a] - strength[b] + offset[a, b]) : 1
+    p = P(a win between a and b is a's) = logistic(s[a] - s[b] + offset[a, b])
+    log likelihood = Σ over pairs (won log p + lost log(1 - p))
+
+Its curvature is the Laplacian of the graph of pairs, with weights (won + lost) p (1 - p).
 """
 
 from typing import NamedTuple
@@ -26,7 +29,7 @@ class Contests(NamedTuple):
     offset: Floats
 
     def chances(self, strength: Floats) -> Floats:
-        """That a win in each pair is the first arm's."""
+        """By pair, p: the chance that a win is the first arm's."""
         return np.asarray(scipy.special.expit(strength[self.first] - strength[self.second] + self.offset))
 
     def surplus(self, strength: Floats) -> Floats:
@@ -35,12 +38,12 @@ class Contests(NamedTuple):
         return sum_by(self.first, beyond, len(strength)) - sum_by(self.second, beyond, len(strength))
 
     def information(self, strength: Floats) -> Floats:
-        """By pair: the curvature of the log likelihood."""
+        """By pair, the Fisher information about the difference of strengths: (won + lost) p (1 - p)."""
         chances = self.chances(strength)
         return (self.won + self.lost) * chances * (1 - chances)
 
     def by_arm(self, values: Floats, arms: int) -> Floats:
-        """Each pair's value goes to both of its arms."""
+        """Each arm's sum of `values` over the pairs that it is in."""
         return sum_by(self.first, values, arms) + sum_by(self.second, values, arms)
 
     def log_likelihood(self, strength: Floats) -> float:
@@ -57,11 +60,11 @@ class Contests(NamedTuple):
 def fit_strengths(
     contests: Contests, centre: Floats, precision: Floats, start: Floats | None = None
 ) -> Floats:
-    """The most probable strengths under a normal prior, by Newton's method."""
+    """The most probable strengths under the prior Normal(centre, 1 / precision), by Newton's method."""
     strength = (centre if start is None else start).copy()
     for _ in range(_MOST_STEPS):
         slope = contests.surplus(strength) - precision * (strength - centre)
-        step = _solve(contests, contests.information(strength), precision, slope)
+        step = _newton_step(contests, contests.information(strength), precision, slope)
         # Far from the answer the curvature is no guide, and a whole step would overshoot.
         strength += step.clip(-1, 1)
         if np.abs(step).max(initial=0) < _SETTLED:
@@ -69,22 +72,24 @@ def fit_strengths(
     return strength
 
 
-def doubts(contests: Contests, strength: Floats, precision: Floats) -> tuple[Floats, float]:
-    """Each strength's variance relative to the others, and the log determinant of the curvature.
+def laplace_variances(contests: Contests, strength: Floats, precision: Floats) -> tuple[Floats, float]:
+    """Each strength's variance relative to the others, and log |H|, where H is the curvature at `strength`.
 
-    Two groups of arms that seldom meet leave a doubt that only the whole matrix shows. Among very many arms, each
-    is taken by itself."""
+    Only the whole of H⁻¹ shows the uncertainty between two groups of arms that seldom meet. Among very many arms, H
+    is taken as diagonal all the same."""
     weights, arms = contests.information(strength), len(strength)
-    known = contests.by_arm(weights, arms)
+    information = contests.by_arm(weights, arms)
     if arms > _DENSE:
-        return 1 / (known + precision), float(np.log(known + precision).sum())
+        return 1 / (information + precision), float(np.log(information + precision).sum())
     curvature = contests.curvature(weights, precision)
-    covariance, share = np.linalg.inv(curvature), known / (known.sum() + 1e-300)
+    covariance, share = np.linalg.inv(curvature), information / (information.sum() + 1e-300)
+    # Var(s[a] - share · s)
     relative = covariance.diagonal() - 2 * covariance @ share + share @ covariance @ share
-    return np.maximum(relative, 0.25 / (known + precision)), float(np.linalg.slogdet(curvature)[1])
+    return np.maximum(relative, 0.25 / (information + precision)), float(np.linalg.slogdet(curvature)[1])
 
 
-def _solve(contests: Contests, weights: Floats, prior: Floats, slope: Floats) -> Floats:
+def _newton_step(contests: Contests, weights: Floats, prior: Floats, slope: Floats) -> Floats:
+    """Solves curvature @ step = slope."""
     arms = len(prior)
     if arms <= _DENSE:
         return np.linalg.solve(contests.curvature(weights, prior), slope).astype(np.float64, copy=False)

@@ -1,4 +1,4 @@
-"""What a posterior knows of requests, beside the arms' rates: each is a factor on those rates."""
+"""The part of a posterior that adjusts the arms' rates to a request: placements, positions and predictions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -33,7 +33,7 @@ class Factors(msgspec.Struct, omit_defaults=True):
     floor: float = FIRST_FLOOR
 
     def trailing_of(self, rows: Sequence[int]) -> Floats:
-        """1 for a row that the last fit did not have, or -1."""
+        """`trailing` for these rows. It is 1 for row -1, and for rows that were added since the last fit."""
         known = np.append(np.frombuffer(self.trailing, "<f4"), 1.0)
         return known[np.minimum(rows, len(known) - 1).astype(np.int64)]
 
@@ -42,5 +42,5 @@ class Factors(msgspec.Struct, omit_defaults=True):
 
 
 def arm_values(values: Mapping[str, float], arms: Sequence[str]) -> Floats:
-    """Where some arm has a value, one that has none is worth nothing: no bid is invented for it."""
+    """Each arm's value. An arm without one gets 0, unless no arm has any: then all get 1."""
     return np.array([values.get(arm, 0.0) for arm in arms]) if values else np.ones(len(arms))

@@ -16,11 +16,12 @@ from stream_bandit.models.observations import has_impressions, teaching, weighed
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.rewards import REWARDS
 
+# The most that an arm's mean reward may be multiplied by in one step between fits.
 _LARGEST_RISE = 1.05
 
 
 def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | None = None) -> Posterior:
-    """`now` is the streams' progress. `previous` is used only while the experiment is frozen: it stands."""
+    """`now` is the streams' progress. A frozen experiment keeps its `previous` posterior."""
     if experiment.frozen and previous is not None:
         return previous
     counts = teaching(experiment, counts)
@@ -28,7 +29,7 @@ def fit(experiment: Experiment, counts: Counts, now: int, previous: Posterior | 
     if not has_impressions(kept):
         return replace(Posterior.empty(), fitted_at=now)
     if experiment.policy != "thompson":
-        return replace(_add(experiment, Posterior.empty(), kept), fitted_at=now)
+        return replace(_conjugate_update(experiment, Posterior.empty(), kept), fitted_at=now)
     posterior, exposure = learn(experiment, kept, now)
     if experiment.is_contextual and counts.contexts:
         history = WeighedBuckets(experiment, counts, exposure, now)
@@ -46,19 +47,23 @@ def advance(experiment: Experiment, posterior: Posterior, delta: Counts) -> Post
     delta = teaching(experiment, delta)
     if experiment.excluded:
         delta = weighed(experiment, delta, posterior.fitted_at)
-    return _add(experiment, posterior, delta)
+    return _conjugate_update(experiment, posterior, delta)
 
 
-def _add(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:
+def _conjugate_update(experiment: Experiment, posterior: Posterior, delta: Counts) -> Posterior:
+    """The conjugate update: each row's alpha gains its events, its beta the rest of its exposure, and its size columns
+    their sums."""
     reward, cells, corrected = REWARDS[experiment.reward], delta.cells, experiment.policy == "thompson"
     if not cells:
         return posterior
     columns = reward.size_columns(experiment.outcomes)
+    # Cells x parameters.
     sums = np.array([delta.total(column) for column in (reward.events, IMPRESSIONS, *columns)]).T
     sums[:, 1] *= _request_levels(posterior.factors, delta)
     sums[:, 1] = reward.rate.beta_of(sums[:, 0], sums[:, 1])
     if corrected and (lower := [index for index, cell in enumerate(cells) if cell.position]):
         sums[lower] = 0
+    # Each cell adds to its arm's row for the whole experiment, and to that for its segment.
     pairs = [(WHOLE, cell.arm) for cell in cells]
     if segmented := [index for index, cell in enumerate(cells) if cell.segment]:
         pairs += [(cell.segment, cell.arm) for cell in cells if cell.segment]

@@ -1,4 +1,4 @@
-"""What decisions and reports ask of a posterior about some arms. Rates answer in one way, and weights in another."""
+"""What decisions and reports ask of a posterior about some arms. The plain and contextual models both answer."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -27,11 +27,12 @@ class Scorer(NamedTuple):
 
 
 class Model(Protocol):
-    """All is before values and predictions. Where there is no request, it is for the typical one."""
+    """Results leave out values and predictions. All but the scorer's are for the typical visitor."""
 
     @property
     def gaps_include_trust(self) -> bool:
-        """Whether a decision's gap to its rival is all that the model expects, or only the predictions' own."""
+        """Whether a digest's gap to the rival is the whole log ratio that the model expects, trust and context
+        included. Otherwise it is that of the raw predictions, and fit applies the trust."""
 
     def scorer(self, rows: int, rng: np.random.Generator) -> Scorer:
         """By the experiment's policy. A model may bring its own number of rows."""
@@ -46,7 +47,7 @@ class Model(Protocol):
 
 
 class PlainModel(NamedTuple):
-    """A regression on the intercept alone."""
+    """Without features. Its scorer is that of a regression whose only term is the intercept."""
 
     belief: Belief
     gaps_include_trust: bool = False

@@ -19,7 +19,7 @@ _NEGLIGIBLE_WEIGHT = 1e-9
 
 
 class Buckets(NamedTuple):
-    """Those that have impressions, in order. `time` is the mean time of a bucket's impressions."""
+    """The time buckets that have impressions, in order. `time` is the mean time of a bucket's impressions."""
 
     start: Ints
     time: Floats
@@ -57,7 +57,7 @@ def has_impressions(counts: Counts) -> bool:
 
 
 def teaching(experiment: Experiment, counts: Counts) -> Counts:
-    """Without what units have had discounted. Where conversions are the reward, they stand in for clicks."""
+    """The counts to learn from: without discounted cells, and with conversions as the clicks if they pay."""
     counts = undiscounted(counts)
     if experiment.is_paid_by_conversions:
         counts, swapped = counts.copy(), {CLICKS: CONVERTED, CONVERTED: CLICKS}
@@ -82,6 +82,7 @@ def weighed(experiment: Experiment, counts: Counts, now: int) -> Counts:
 
 
 def bucket_weights(experiment: Experiment, buckets: Buckets, now: int) -> Floats:
+    """By bucket: 2^(-age / half_life), or 0 if it is excluded."""
     weights = _fading(experiment, buckets, buckets.time, now) * ~is_excluded(experiment, buckets)
     return np.asarray(weights * (weights > _NEGLIGIBLE_WEIGHT))
 

@@ -15,7 +15,7 @@ from stream_bandit.rewards.base import REWARD_SQUARED
 
 
 class OddReward(NamedTuple):
-    """`start` is its bucket's. `squares` is what the others in its cell and bucket come to, as far as is known."""
+    """`start` is its bucket's. `squares` estimates the sum of squares of the other rewards in its cell and bucket."""
 
     cell: Cell
     start: int
@@ -25,6 +25,7 @@ class OddReward(NamedTuple):
 
 
 def odd_reward(counts: Counts) -> OddReward | None:
+    """The one reward, if any, that is far above all others and outweighs the rest of its arm's."""
     if not len(counts.column(REWARD_SQUARED).value):
         return None
     entries, arm = observe(counts), numbered(cell.arm for cell in counts.cells)[1]
@@ -32,13 +33,13 @@ def odd_reward(counts: Counts) -> OddReward | None:
     if (odd := lone_outlier(clicks, rewards, squares, arm[entries.cell])) is None:
         return None
     # It may raise its arm's total by a fraction of what chance does anyway.
-    counted_as = max(odd.usual / 4, 2 * odd.typical)
+    counted_as = max(odd.group_deviation / 4, 2 * odd.usual_size)
     cell, start = counts.cells[entries.cell[odd.entry]], int(entries.buckets.start[entries.bucket[odd.entry]])
-    return OddReward(cell, start, odd.size, counted_as, max(clicks[odd.entry] - 1, 0) * odd.typical**2)
+    return OddReward(cell, start, odd.size, counted_as, max(clicks[odd.entry] - 1, 0) * odd.usual_size**2)
 
 
-def tamed(experiment: Experiment, counts: Counts) -> Counts:
-    """With the odd reward, if there is one, cut down to size."""
+def with_odd_reward_capped(experiment: Experiment, counts: Counts) -> Counts:
+    """The counts as if the odd reward, if there is one, had been its `counted_as`."""
     if (odd := odd_reward(counts)) is None:
         return counts
     counts = counts.copy()
@@ -49,11 +50,12 @@ def tamed(experiment: Experiment, counts: Counts) -> Counts:
         rest = np.maximum(values[at] - odd.size, 0)
         values[at] = rest + odd.counted_as if name == REWARD else odd.squares + odd.counted_as**2
     if counts.pairs and REWARDS[experiment.reward].events == REWARD:
-        counts.pairs = _tamed_pairs(counts.pairs, odd)
+        counts.pairs = _capped_pairs(counts.pairs, odd)
     return counts
 
 
-def _tamed_pairs(pairs: Pairs, odd: OddReward) -> Pairs:
+def _capped_pairs(pairs: Pairs, odd: OddReward) -> Pairs:
+    """The arm's entry with the largest sum of squares is taken to hold the reward, weighted as that sum's root."""
     own = pairs.sums[:, EVENTS_SQUARED] * (pairs.shown == nodes_of([(odd.cell.segment, odd.cell.arm)]))
     if own.max(initial=0) <= odd.counted_as**2:
         return pairs

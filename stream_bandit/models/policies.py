@@ -27,6 +27,7 @@ def even_share(experiment: Experiment, default_floor: float) -> float:
 
 
 def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
+    """On the natural scale, centre + deviation x (√(_OPTIMISM log(1 + trailing)) + _TEMPERATURE z), for normal z."""
     if belief.experiment.temperature is not None:
         return _textbook(belief, rows, rng)
     rate, alpha, beta = belief.reward.rate, belief.alpha, belief.beta
@@ -41,6 +42,7 @@ def _thompson(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
 
 
 def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
+    """Draws from the posterior, with their distance from its mean scaled by any `temperature`."""
     scores = belief.draw(rows, rng)
     if (temperature := belief.experiment.temperature) is not None:
         scores = temperature * scores + (1 - temperature) * belief.mean()
@@ -48,21 +50,23 @@ def _textbook(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
 
 
 def _ucb(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
-    """The bound of Chapelle and Li, which unlike UCB1's narrows with the rate, as rare clicks need."""
+    """p + √(p L / n) + L / n, for an arm with mean rate p and exposure n, where L = log(1 + all arms' exposure).
+
+    This bound of Chapelle and Li, unlike UCB1's, narrows with the rate, as rare clicks need."""
     rate = belief.mean_rate()
-    width = np.log1p(belief.exposure) * rate / belief.alpha
-    return _steady((rate + np.sqrt(rate * width) + width) * belief.mean_size(), rows, rng)
+    width = np.log1p(belief.exposure) * rate / belief.alpha  # L / n
+    return _same_in_every_row((rate + np.sqrt(rate * width) + width) * belief.mean_size(), rows, rng)
 
 
 def _greedy(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
-    return _steady(belief.mean(), rows, rng)
+    return _same_in_every_row(belief.mean(), rows, rng)
 
 
 def _uniform(belief: Belief, rows: int, rng: np.random.Generator) -> Floats:
     return rng.random((len(belief.alpha), rows))
 
 
-def _steady(index: Floats, rows: int, rng: np.random.Generator) -> Floats:
+def _same_in_every_row(index: Floats, rows: int, rng: np.random.Generator) -> Floats:
     return untied(index[:, None].repeat(rows, 1), rng)
 
 

@@ -1,4 +1,4 @@
-"""What an arm is believed to do before it has been shown."""
+"""The prior of an arm's rate: fixed by the experiment, or learned from all arms by empirical Bayes."""
 
 from typing import NamedTuple
 
@@ -28,26 +28,36 @@ def fixed_prior(experiment: Experiment) -> Floats:
     return np.array([*((prior.alpha, prior.beta) if prior else (1.0, 1.0)), *sizes])
 
 
-def standing(impressions: Floats) -> Floats:
-    """The weight of each arm's evidence. Beside well-measured arms, an arm's first handful of impressions counts
-    for little: they are often its makers' own, and luck in them would loosen the very prior that should tame it."""
+def evidence_weights(impressions: Floats) -> Floats:
+    """By arm, min(impressions / h, 1)². h is `_HANDFUL`, or a tenth of the busiest arm's impressions if that is less.
+
+    An arm's first handful of impressions are often its makers' own, and luck in them would widen the very prior that
+    should shrink it."""
     return np.asarray(np.minimum(impressions / min(_HANDFUL, impressions.max() / 10), 1) ** 2)
 
 
 def learn_prior(rate: Rate, events: Floats, exposure: Floats) -> RatePrior:
-    """The distribution that the arms' rates come from, by its marginal likelihood over a grid of spreads."""
-    rest = np.maximum(rate.beta_of(events, exposure), 0)
-    pooled = rate.mean(np.array(events.sum() + 0.5), np.array(rest.sum() + 0.5))
+    """The distribution that the arms' rates come from. The arrays are by arm.
+
+    Each variance τ² on a grid gets the mean that suits it, and is weighed by its marginal likelihood."""
+    failures = np.maximum(rate.beta_of(events, exposure), 0)
+    pooled = rate.mean(np.array(events.sum() + 0.5), np.array(failures.sum() + 0.5))
     information = exposure * pooled / rate.dispersion(pooled)
-    # A well-measured arm is still only one sample of the prior, however much traffic it has had.
+
+    # 1. Variances x arms of random-effects weights, 1 / (1 + τ² information). A well-measured arm is still only one
+    # sample of the prior, however much traffic it has had.
     weights = 1 / (1 + _VARIANCES * information)
-    nudge = 0.5 * weights.min(1)
-    means = rate.mean(weights @ events + nudge, weights @ rest + nudge)[:, None]
+    smoothing = 0.5 * weights.min(1)
+    means = rate.mean(weights @ events + smoothing, weights @ failures + smoothing)[:, None]
     mean_variances = 1 / (weights @ information)
+
+    # 2. The marginal likelihood of each τ², with the mean integrated out by Laplace's method.
     alpha, beta = rate.matching(means, _VARIANCES)
-    by_arm = rate.log_normaliser(alpha + events, beta + rest) - rate.log_normaliser(alpha, beta)
-    fit = by_arm.sum(1) + 0.5 * np.log(mean_variances) + _LOG_PRIOR
-    odds = np.exp(fit - fit.max())
-    odds /= odds.sum()
-    alpha, beta = rate.matching(odds @ means[:, 0], odds @ (_VARIANCES[:, 0] + mean_variances))
+    by_arm = rate.log_normaliser(alpha + events, beta + failures) - rate.log_normaliser(alpha, beta)
+    log_odds = by_arm.sum(1) + 0.5 * np.log(mean_variances) + _LOG_PRIOR
+    chances = np.exp(log_odds - log_odds.max())
+    chances /= chances.sum()
+
+    # 3. A new arm's variance is τ² plus that of the mean.
+    alpha, beta = rate.matching(chances @ means[:, 0], chances @ (_VARIANCES[:, 0] + mean_variances))
     return RatePrior(float(alpha), float(beta))

@@ -26,12 +26,15 @@ class OutcomeReward(Reward):
         return [*map(outcome_column, outcomes), CLICKS]
 
     def size_prior(self, sums: Floats, learned: bool) -> Floats:
+        """Dirichlet(strength x all arms' shares of outcomes), with the strength that is most probable under the
+        Dirichlet-multinomial marginal likelihood."""
         sums = _by_outcome(sums)
         even = np.append(np.full(sums.shape[1] - 1, 1 / (sums.shape[1] - 1)), 0)
         totals, prior = sums.sum(1, keepdims=True), even
         if learned and np.count_nonzero(totals) >= 2:
             shares = (sums / (totals + 20)).sum(0) + even / 20 + 1e-12
-            priors = _STRENGTHS[:, None, None] * (shares / shares.sum())
+            priors = _STRENGTHS[:, None, None] * (shares / shares.sum())  # strengths x 1 x outcomes
+            # Σ over arms (Σ over outcomes log Γ(prior + n) / Γ(prior) - log Γ(strength + total) / Γ(strength))
             fit = (scipy.special.gammaln(priors + sums) - scipy.special.gammaln(priors)).sum((1, 2))
             fit -= (scipy.special.gammaln(_STRENGTHS + totals) - scipy.special.gammaln(_STRENGTHS)).sum(0)
             # The even part keeps a rare, valuable outcome possible for an arm that has not had one.
@@ -42,6 +45,7 @@ class OutcomeReward(Reward):
         return np.asarray(sizes[:, :-1] @ list(outcomes.values()) / _by_outcome(sizes).sum(1))
 
     def draw_size(self, outcomes: Outcomes, sizes: Floats, rows: int, rng: np.random.Generator) -> Floats:
+        # A Dirichlet draw is a set of Gamma draws over their total.
         worth, total = np.zeros((2, rows, len(sizes)))
         for value, alpha in zip([*outcomes.values(), 0.0], _by_outcome(sizes).T, strict=True):
             share = rng.standard_gamma(alpha, total.shape)
@@ -51,5 +55,5 @@ class OutcomeReward(Reward):
 
 
 def _by_outcome(sizes: Floats) -> Floats:
-    """With the clicks that had no outcome in place of all clicks."""
+    """The same columns, but the last counts only the clicks that had no outcome."""
     return np.column_stack([sizes[:, :-1], np.maximum(sizes[:, -1] - sizes[:, :-1].sum(1), 0)])

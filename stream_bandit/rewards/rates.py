@@ -1,4 +1,11 @@
-"""The two conjugate families for events per impression. Both have parameters alpha and beta."""
+"""The two conjugate families for the rate p of events per impression. After y events in exposure n:
+
+    family          posterior of p                   natural scale     dispersion
+    Beta-binomial   Beta(alpha + y, beta + n - y)    log(p / (1 - p))  1 - p
+    Gamma-Poisson   Gamma(alpha + y, beta + n)       log p             1
+
+Where code speaks of failures, it means what beta gains.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -33,13 +40,15 @@ class Rate(ABC):
 
     @abstractmethod
     def log_normaliser(self, alpha: Floats, beta: Floats) -> Floats:
-        """The posterior's less the prior's is the log marginal likelihood, up to a constant."""
+        """The log of the density's normalising constant. The log marginal likelihood of some counts is the
+        posterior's less the prior's, up to a constant."""
 
     @abstractmethod
     def dispersion(self, mean: Floats) -> Floats:
         """The variance of a number of events over its mean."""
 
     def natural_variance(self, alpha: Floats, beta: Floats) -> Floats:
+        """By the Laplace approximation: 1 / alpha + 1 / beta for a Beta, and 1 / alpha for a Gamma."""
         return 1 / (alpha * self.dispersion(self.mean(alpha, beta)))
 
     def matching(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:

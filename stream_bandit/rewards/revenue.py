@@ -3,6 +3,9 @@
 Amounts are taken as Gamma with the dispersion that they show, and no less than an exponential's. The estimate is
 thus their plain mean, which is right for any shape of tail, while a rare jackpot widens the posterior. A model of
 log amounts would rank arms by their typical payment instead.
+
+With dispersion φ, and n payments that sum to S, prior included, the mean amount is inverse Gamma(1 + n / φ, S / φ),
+whose own mean is S / n.
 """
 
 import numpy as np
@@ -33,6 +36,7 @@ class RevenueReward(Reward):
         return [PAID, REWARD, REWARD_SQUARED]
 
     def size_prior(self, sums: Floats, learned: bool) -> Floats:
+        """A few imagined payments like the average arm's. The more the arms' mean amounts differ, the fewer."""
         paying = sums[(sums[:, 0] > 0) & (sums[:, 1] > 0)]
         payments, amount, dispersion = _PRIOR_PAYMENTS[0], 1.0, 1.0
         if learned and len(paying):
@@ -53,6 +57,6 @@ class RevenueReward(Reward):
 
 
 def _dispersion(sizes: Floats) -> Floats:
-    """The variance of amounts over their squared mean."""
+    """φ: the variance of amounts over their squared mean, and at least 1."""
     payments, amounts, squares = sizes.T
     return np.asarray(np.maximum(payments * (squares / amounts) / amounts - 1, 1.0))

@@ -10,8 +10,7 @@ from stream_bandit.counts.terms import MISSING, VALUE, Design, FeatureShape, cat
 from stream_bandit.experiments.definition import Experiment
 from stream_bandit.join.spill import Spill
 from stream_bandit.models.contextual.buckets import WeighedBuckets
-from stream_bandit.models.contextual.effects import fit_linear, sharing_of
-from stream_bandit.models.contextual.linear import LinearPosterior
+from stream_bandit.models.contextual.linear import LinearPosterior, fit_linear, shared_effects
 from stream_bandit.models.contextual.weights import Weights
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.learning import learn
@@ -77,9 +76,9 @@ def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_resta
     counts.fold(LATER)
     history = WeighedBuckets(definition, counts, learn(definition, counts, LATER).exposure, LATER)
     moments, terms = history.moments(range(len(history.starts)), np.arange(3)), history.scaling.terms
-    sharing, owners = sharing_of(attributes, terms)
-    _, prior = fit_linear(moments, terms, sharing, owners)
-    posterior = LinearPosterior(moments, sharing, prior)
+    shared, owners = shared_effects(attributes, terms)
+    _, prior = fit_linear(moments, terms, shared, owners)
+    posterior = LinearPosterior(moments, shared, prior)
 
     # One regression on every shared and own effect, straight from the rows.
     ages = np.array([context.get("age", np.nan) for context in contexts])
@@ -94,7 +93,7 @@ def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_resta
     }
     rows = np.array([columns[term] for term in sorted(columns)], float).T
     own = (np.eye(3)[shown][:, :, None] * rows[:, None]).reshape(count, -1)
-    design = np.hstack([sharing.traits[shown] * rows[:, sharing.term], own])
+    design = np.hstack([shared.traits[shown] * rows[:, shared.term], own])
     covariance = np.linalg.inv(
         design.T @ design + np.diag([*prior.shared_precision, *np.tile(prior.own_precision, 3)])
     )
@@ -102,11 +101,11 @@ def test_the_posterior_equals_a_batch_solution_whatever_the_order_cuts_and_resta
     effects = covariance @ cross
     scale = prior.noise_scale + (((rewards - prior.level) ** 2).sum() - effects @ cross) / 2
 
-    assert len(sharing.term) == 3 * len(columns)
+    assert len(shared.term) == 3 * len(columns)
     np.testing.assert_allclose(np.append(posterior.shared_mean, posterior.own_mean), effects, atol=1e-9)
     np.testing.assert_allclose(np.append(*posterior.variances()), covariance.diagonal(), rtol=1e-7)
     np.testing.assert_allclose([posterior.noise_shape, posterior.noise_scale], [1 + count / 2, scale])
-    of_first_arm = np.hstack([sharing.traits[0] * np.eye(5)[:, sharing.term], np.eye(5, 15)])
+    of_first_arm = np.hstack([shared.traits[0] * np.eye(5)[:, shared.term], np.eye(5, 15)])
     wanted = of_first_arm @ covariance @ of_first_arm.T * scale / (count / 2)
     np.testing.assert_allclose(np.cov(posterior.draw(40_000, rng)[0]), wanted, atol=0.03 * wanted.max())
 

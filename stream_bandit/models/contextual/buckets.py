@@ -55,14 +55,12 @@ class WeighedBuckets:
     def moments(
         self, buckets: Iterable[int], arms: Ints | None = None, levels: Floats | None = None
     ) -> Moments:
-        """The sums over some buckets, for some of `self.arms`. `levels` has each bucket's factor on all rewards."""
+        """The sums over some buckets, for some of `self.arms`, in scaled terms. `levels` has each bucket's factor on
+        all rewards."""
         arms = np.arange(len(self.arms)) if arms is None else arms
         # What is left out goes to a last arm and a last term, which are then cut off.
-        size, term, place = (
-            len(self._terms) + 1,
-            np.full(len(self.contexts.terms), -1),
-            np.full(len(self.arms) + 1, -1),
-        )
+        size = len(self._terms) + 1
+        term, place = np.full(len(self.contexts.terms), -1), np.full(len(self.arms) + 1, -1)
         term[self._terms], place[arms] = np.arange(size - 1), np.arange(len(arms))
         term, place = term % size, place[self._arm] % (len(arms) + 1)
         cells, values = [np.empty(0, np.int64)], [np.empty(0)]
@@ -74,13 +72,16 @@ class WeighedBuckets:
             is_reward = (first == REWARD) | (second == REWARD)
             values.append(products.values * np.where(is_reward, self.kept[bucket][arm], exposure[arm]))
             cells.append((place[arm] * size + term[first]) * size + term[second])
+        # The reward is a raw term, so one symmetric matrix by arm holds X'X, X'y and y'y. Its upper half is stored.
         upper = sum_by(np.concatenate(cells), np.concatenate(values), (len(arms) + 1) * size * size)
         upper = upper.reshape(-1, size, size)[:-1, :-1, :-1]
         raw, matrix = upper + np.triu(upper, 1).transpose(0, 2, 1), self._to_scaled
         return Moments(matrix.T @ raw @ matrix, raw[:, REWARD] @ matrix, raw[:, REWARD, REWARD])
 
     def closed_sample(self, now: int) -> ContextRows:
-        """With indexes into `arms`. A row has no weight, so it stays with a chance that equals its weight."""
+        """The sampled impressions whose windows have closed, with indexes into `arms`.
+
+        A row cannot carry its bucket's weight, so it is kept with that probability instead."""
         rows = self.contexts.sample
         rows = rows._replace(arm=self._arm[rows.arm])
         # The sample was chosen by the key's high bits, which leaves the low ones random.
@@ -90,10 +91,11 @@ class WeighedBuckets:
         return rows.take(is_closed & (lots < chances) & (rows.arm >= 0)).newest()
 
     def _weigh(self, experiment: Experiment, counts: Counts, exposure: Exposure, now: int) -> None:
+        """Sets `kept` and `exposure`: each is a share of the impressions in the plain buckets within a wide one."""
         indexes = {name: index for index, name in enumerate(self.contexts.arms)}
 
         def table(arms: list[str], arm: Ints, start: Ints, values: Floats) -> Floats:
-            """A first row and a first column take what has no sums, and are cut off."""
+            """Sums by wide bucket and arm. What has no sums of products goes to row or column 0, which is cut off."""
             column = np.array([indexes.get(name, -1) + 1 for name in arms])[arm]
             shape = len(self.starts) + 1, len(indexes) + 1
             return table_of(self.starts.searchsorted(start, side="right"), column, values, shape)[1:, 1:]
@@ -111,6 +113,7 @@ class WeighedBuckets:
 
 
 def _commonest_terms(contexts: ContextCounts, busyness: Floats, arms: int) -> Ints:
+    """Indexes of the terms to fit: all but categories, and as many of the busiest categories as there is room for."""
     is_category = split_terms(contexts.terms)[0] >= contexts.shape.numeric
     room = min(int((_MOST_CELLS / arms) ** 0.5), _MOST_TERMS)
     order = np.where(is_category, -busyness, -np.inf).argsort(kind="stable")

@@ -1,7 +1,10 @@
 """One arm's reward as a mixture of linear Gaussians, fitted by mean-field variational inference.
 
-After Urteaga and Wiggins, "Variational inference for the multi-armed contextual bandit". The expected reward is the
-components' weights averaged by their shares, so a draw is one vector of weights, as in the linear model.
+After Urteaga and Wiggins, "Variational inference for the multi-armed contextual bandit". For terms x and component k,
+
+    y ~ Σ π[k] Normal(x · (guess + b[k]), σ²[k]),    π ~ Dirichlet,    b[k], σ²[k] ~ Normal-inverse-Gamma
+
+The expected reward is x · (guess + Σ π[k] b[k]), so a draw is one vector of weights, as in the linear model.
 """
 
 import numpy as np
@@ -23,20 +26,23 @@ _LEVEL_PRECISION = 1e-3
 
 
 class MixturePosterior:
+    """By component: π ~ Dirichlet(shares), σ² ~ inverse Gamma(noise_shapes, noise_scales), and
+    b ~ Normal(offsets, σ² covariances)."""
+
     def __init__(self, rows: Floats, rewards: Floats, guess: Floats) -> None:
-        """`guess` is the linear model's weights. It centres the prior, and its residuals give the first split."""
+        """`rows` is impressions x terms. `guess` is the linear model's weights. Its residuals make the first split."""
         self._guess = guess
         residuals = rewards - rows @ guess
         self._noise_prior = _NOISE_SHARE * residuals.var() + 1e-12
         self._precision = np.where(np.arange(len(guess)) == INTERCEPT, _LEVEL_PRECISION, _PRECISION)
         centres = np.quantile(residuals, np.linspace(0.02, 0.98, _COMPONENTS))
-        belonging = np.eye(_COMPONENTS)[:, abs(residuals - centres[:, None]).argmin(axis=0)]
+        responsibilities = np.eye(_COMPONENTS)[:, abs(residuals - centres[:, None]).argmin(axis=0)]
         for _ in range(_MOST_ROUNDS):
-            self._update(rows, residuals, belonging)
-            before, belonging = belonging, self._belonging(rows, residuals)
-            if abs(belonging - before).mean() < _SETTLED_CHANGE:
+            self._update(rows, residuals, responsibilities)
+            before, responsibilities = responsibilities, self._responsibilities(rows, residuals)
+            if abs(responsibilities - before).mean() < _SETTLED_CHANGE:
                 break
-        self._update(rows, residuals, belonging)
+        self._update(rows, residuals, responsibilities)
 
     @property
     def mean(self) -> Floats:
@@ -55,20 +61,25 @@ class MixturePosterior:
         )
         return draws
 
-    def _update(self, rows: Floats, residuals: Floats, belonging: Floats) -> None:
-        """Each component is a conjugate regression on the rows, weighed by how far they belong to it."""
-        sizes = belonging.sum(axis=1)
-        cross = (belonging * residuals) @ rows
-        self.covariances = np.linalg.inv((rows.T * belonging[:, None]) @ rows + np.diag(self._precision))
+    def _update(self, rows: Floats, residuals: Floats, responsibilities: Floats) -> None:
+        """The M step: each component is a conjugate regression on the rows, weighed by its responsibilities."""
+        sizes = responsibilities.sum(axis=1)
+        cross = (responsibilities * residuals) @ rows
+        self.covariances = np.linalg.inv(
+            (rows.T * responsibilities[:, None]) @ rows + np.diag(self._precision)
+        )
         self.offsets = (self.covariances @ cross[..., None])[..., 0]
         self.shares = _SHARE_PRIOR + sizes
         self.noise_shapes = _NOISE_SHAPE + sizes / 2
-        unexplained = belonging @ residuals**2 - (self.offsets * cross).sum(axis=1)
+        unexplained = responsibilities @ residuals**2 - (self.offsets * cross).sum(axis=1)
         self.noise_scales = self._noise_prior + np.maximum(unexplained, 0) / 2
 
-    def _belonging(self, rows: Floats, residuals: Floats) -> Floats:
+    def _responsibilities(self, rows: Floats, residuals: Floats) -> Floats:
+        """The E step: components x impressions, in proportion to exp E[log π + log Normal(y | x · w, σ²)]."""
+        # E[(y - x · w)² / σ²] = errors + leverage
         errors = (residuals - self.offsets @ rows.T) ** 2 * (self.noise_shapes / self.noise_scales)[:, None]
-        doubt = (rows @ self.covariances * rows).sum(axis=2)
-        own = digamma(self.shares) + (digamma(self.noise_shapes) - np.log(self.noise_scales)) / 2
-        belonging: Floats = softmax(own[:, None] - (errors + doubt) / 2, axis=0)
-        return belonging
+        leverage = (rows @ self.covariances * rows).sum(axis=2)
+        # E[log π] - ½ E[log σ²], up to a constant
+        log_weights = digamma(self.shares) + (digamma(self.noise_shapes) - np.log(self.noise_scales)) / 2
+        responsibilities: Floats = softmax(log_weights[:, None] - (errors + leverage) / 2, axis=0)
+        return responsibilities

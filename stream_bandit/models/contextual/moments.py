@@ -30,21 +30,28 @@ class Scaling(NamedTuple):
         )
 
     def matrix(self, raw_terms: Ints) -> Floats:
-        """Takes rows in `raw_terms` to rows in `terms`."""
+        """Raw terms x `terms`: the matrix M for which raw rows @ M are the scaled rows."""
         matrix: Floats = (raw_terms[:, None] == self.terms).astype(np.float64)
         for feature, (centre, scale) in enumerate(zip(self.centre, self.scale, strict=True)):
+            # A missing value is stored as 0, so scaled = (value - centre x (1 - missing)) / scale.
             column = self.terms == term_of(feature, VALUE)
             shift = (raw_terms == term_of(feature, MISSING)) * centre - (raw_terms == INTERCEPT) * centre
             matrix[:, column] = (matrix[:, column] + shift[:, None]) / scale
         return matrix
 
 
-class Moments(NamedTuple):
-    """X'X, X'y and y'y: by arm, or by period and arm."""
+class RewardScale(NamedTuple):
+    mean: float  # of one impression's reward y
+    size: float  # the usual size of a reward, Σ y² / Σ y, which is 1 for clicks
+    variance: float  # of y
 
-    gram: Floats
-    cross: Floats
-    squares: Floats
+
+class Moments(NamedTuple):
+    """The sufficient statistics of a regression of rewards y on terms X. Leading axes are arms, or periods x arms."""
+
+    gram: Floats  # X'X: ... x terms x terms
+    cross: Floats  # X'y: ... x terms
+    squares: Floats  # y'y
 
     @classmethod
     def stacked(cls, parts: Sequence[Moments]) -> Self:
@@ -76,10 +83,9 @@ class Moments(NamedTuple):
         """Of one impression's reward."""
         return ratio(self.squares, self.impressions) - ratio(self.rewards, self.impressions) ** 2
 
-    def overall(self) -> tuple[float, float, float]:
-        """The mean reward, the usual size of one, and its variance. One made-up event of that size keeps them
-        defined before the first click."""
+    def reward_scale(self) -> RewardScale:
+        """Over all arms. One made-up event of the usual size keeps it defined before the first click."""
         impressions, reward, squares = self.impressions.sum(), self.rewards.sum(), self.squares.sum()
-        unit = squares / reward if min(reward, squares) > 0 else 1.0
-        level = (max(reward, 0) + unit) / (impressions + 2)
-        return level, unit, max(level * (unit - level), level * unit / (impressions + 2))
+        size = squares / reward if min(reward, squares) > 0 else 1.0
+        mean = (max(reward, 0) + size) / (impressions + 2)
+        return RewardScale(mean, size, max(mean * (size - mean), mean * size / (impressions + 2)))

@@ -49,8 +49,7 @@ class Weights:
     draws: NDArray[np.float32]
     temperature: float
     importance: list[Importance]
-    # By arm: a factor for the level of the requests that it was shown in, which no feature told. `draws` include
-    # it, and `mean` does not.
+    # By arm: the factor by which its contests correct it (`corrections.py`). `draws` include it, and `mean` does not.
     corrections: Floats
 
     def draws_of(self, arms: Sequence[str], rng: np.random.Generator) -> NDArray[np.float32]:
