@@ -29,29 +29,34 @@ def propensity_warning(rounds: Rounds) -> str | None:
 
 
 def _excess_within(rounds: Rounds, period: int) -> str | None:
-    periods, period_of = np.unique(rounds.start // period, return_inverse=True)
-    group = (rounds.stratum * len(periods) + period_of)[rounds.round]
+    """A one-sided z-test for each arm in each period of this length, over the strata in which it was shown:
+
+    z = (Σ 1/p - (1 + _TOLERANCE) x those strata's impressions) / √Σ (1/p² - 1/p)
+    """
     arm_count = len(rounds.arms)
-    _, group_of = np.unique(group, return_inverse=True)
-    _, firsts = np.unique(group_of * arm_count + rounds.arm, return_index=True)
-    tested = period_of[rounds.round] * arm_count + rounds.arm
-    tests, test_of = np.unique(tested, return_inverse=True)
+    periods, period_of = np.unique(rounds.start // period, return_inverse=True)
+    # By entry: its group, which is one stratum in one period, and its test.
+    _, group_of = np.unique((rounds.stratum * len(periods) + period_of)[rounds.round], return_inverse=True)
+    tests, test_of = np.unique(period_of[rounds.round] * arm_count + rounds.arm, return_inverse=True)
+    test_period, test_arm = np.divmod(tests, arm_count)
 
     def by_test(values: Floats) -> Floats:
         return np.bincount(test_of, values).astype(np.float64, copy=False)
 
     weight, variance = by_test(rounds.weight), by_test(rounds.weight_squared - rounds.weight)
+    # A group's impressions count once for each of its arms.
+    _, firsts = np.unique(group_of * arm_count + rounds.arm, return_index=True)
     size = np.bincount(test_of[firsts], np.bincount(group_of, rounds.logged)[group_of[firsts]], len(tests))
     score = (weight - size * (1 + _TOLERANCE)) / np.sqrt(np.maximum(variance, 1))
     # A stand-in has the sums of many arms.
-    score *= np.array([arm not in STAND_INS for arm in rounds.arms])[tests % arm_count]
+    score *= np.array([arm not in STAND_INS for arm in rounds.arms])[test_arm]
     if score.max() < _THRESHOLD:
         return None
-    latest = (tests // arm_count)[score >= _THRESHOLD].max()
-    worst = np.where(tests // arm_count == latest, score, 0).argmax()
+    latest = test_period[score >= _THRESHOLD].max()
+    worst = np.where(test_period == latest, score, 0).argmax()
     since = format_time(int(rounds.start[rounds.round[test_of == worst]].min()))
     return (
-        f"From {since}, {rounds.arms[tests[worst] % arm_count]} was shown {weight[worst] / size[worst]:.2f} "
+        f"From {since}, {rounds.arms[test_arm[worst]]} was shown {weight[worst] / size[worst]:.2f} "
         "times as often as its propensities say. A cache may be serving one decision to many visitors, or "
         "the ad server may be dropping other arms."
     )

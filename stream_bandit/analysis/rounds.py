@@ -1,5 +1,10 @@
 """Counts regrouped for fair comparison. A round is one time bucket of one stratum: impressions that share their
-segment, placement and position, and what their digests say of the holdout."""
+segment, placement and position, and what their digests say of the holdout.
+
+An impression with propensity p has the weight 1/p. An arm's sum of weights estimates the number of requests for which
+it was eligible (Horvitz-Thompson), with the variance Σ (1/p² - 1/p). Comparing that sum with the round's size tells
+whether the arm was in every request.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +39,7 @@ class Rounds:
     stratum: Ints
     start: Ints
     closed: Bools
+    # Its impressions carry a decision's digest.
     decided: Bools
     holdout_eligible: Bools
     # Impressions of many placements or lists, counted together.
@@ -42,6 +48,7 @@ class Rounds:
     round: Ints
     arm: Ints
     impressions: Floats
+    # Impressions that owe no propensity, such as a sticky unit's repeats.
     kept: Floats
     reward: Floats
     worth: Floats
@@ -74,7 +81,7 @@ class Rounds:
         return sum_by(self.arm, values, len(self.arms))
 
     @cached_property
-    def size(self) -> Floats:
+    def round_size(self) -> Floats:
         """For each entry, the impressions with a propensity in its whole round."""
         return self.by_round(self.logged)[self.round]
 
@@ -89,6 +96,7 @@ class Rounds:
 
     @cached_property
     def arm_in_stratum(self) -> Ints:
+        """By entry, a number that is equal for the same arm in the same stratum."""
         return np.asarray(
             np.unique(self.stratum[self.round] * len(self.arms) + self.arm, return_inverse=True)[1]
         )
@@ -102,16 +110,15 @@ class Rounds:
         return np.asarray(np.where(self.decided, is_whole, ~self.mixed))
 
     @cached_property
-    def present(self) -> Bools:
+    def in_every_request(self) -> Bools:
         """Entries whose arm could be chosen in every request of the round.
 
-        An arm's sum of 1/p estimates the number of impressions for which it was in the draw. So this finds
-        an arm that was added, paused or ineligible for part of a bucket, however wide the bucket has grown.
+        This leaves out an arm that was added, paused or ineligible for part of a bucket, however wide that has grown.
         """
         usable = (self.logged > 0) & self.has_one_list[self.round]
-        allowed = STRAY * np.sqrt(self.weight_variance) + 1e-6 * self.size
-        usable &= np.abs(self.weight - self.size) <= allowed
-        shortfall = self.size - self.weight
+        allowed = STRAY * np.sqrt(self.weight_variance) + 1e-6 * self.round_size
+        usable &= np.abs(self.weight - self.round_size) <= allowed
+        shortfall = self.round_size - self.weight
         return usable & ~falls_short(
             shortfall, self.weight_variance, self.arm_in_stratum, usable, self.floor_weight
         )
@@ -127,6 +134,7 @@ def falls_short(shortfall: Floats, variance: Floats, group: Ints, used: Bools, w
 
 def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     """Leaves out the experiment's excluded periods."""
+    # 1. Each cell's arm and stratum.
     arms: dict[str, int] = {}
     strata: dict[tuple[str, str, int, bool, bool], int] = {}
     cells = counts.cells
@@ -134,6 +142,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     kinds = [(one.segment, one.placement, one.position, one.decided, one.holdout_eligible) for one in cells]
     stratum_of = np.array([strata.setdefault(kind, len(strata)) for kind in kinds], np.int64)
 
+    # 2. Each stored bucket's round. `order` sorts the included ones by entry, and `firsts` has each entry's first.
     cell, start, _ = counts.column(columns.IMPRESSIONS)
     bucket_keys = (cell << _TIME_BITS) | start // buckets.FINEST
     # Partitions fold at their own pace, so the same hour may be stored at two widths.
@@ -157,6 +166,7 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     def summed(values: Floats) -> Floats:
         return np.add.reduceat(values[order], firsts)
 
+    # 3. The sums by entry.
     marks = np.array([(one.holdout, one.kept, bool(one.valued)) for one in cells], np.bool_).reshape(-1, 3)
     held_out, kept, valued = marks[cell].T
     impressions, reward = by_bucket(columns.IMPRESSIONS), by_bucket(columns.REWARD)
@@ -213,25 +223,26 @@ def _value_factors(experiment: Experiment, counts: Counts) -> Floats:
 
 
 def _leave_out_an_odd_propensity(rounds: Rounds) -> None:
-    """The impression stays, with the mean weight of the others in its entry."""
+    """Gives a lone, outsized weight the mean weight of the others in its entry, in every sum that it is part of."""
     odd = lone_outlier(rounds.logged, rounds.weight, rounds.weight_squared)
     if odd is None or odd.size < max(1 / _ODD_PROPENSITY, 3 * odd.group_deviation):
         return
     at, weight, logged = odd.entry, odd.size, rounds.logged[odd.entry]
     usual = max((rounds.weight[at] - weight) / max(logged - 1, 1), 1)
-    worth = np.sqrt(rounds.weighted_worth_squared[at]) / weight
-    if (
-        rounds.weighted_worth_squared[at] < 0.5 * rounds.weighted_worth[at] ** 2
-        or worth * 2 < rounds.value[at]
-    ):
-        # It was not clicked, unless its reward's square stands out as its weight's does.
-        others = np.delete(rounds.weighted_worth_squared, at).sum()
-        worth *= rounds.weighted_worth_squared[at] > 9 * others
+
+    # Had the impression been clicked, its (worth x weight)² would be nearly all of the entry's sum of those.
+    squares = rounds.weighted_worth_squared[at]
+    worth = np.sqrt(squares) / weight
+    if squares < 0.5 * rounds.weighted_worth[at] ** 2 or worth * 2 < rounds.value[at]:
+        # It was not clicked, unless that sum stands out from all other entries' as its weight does.
+        worth *= squares > 9 * np.delete(rounds.weighted_worth_squared, at).sum()
+
     rounds.weight[at], rounds.weight_squared[at] = usual * logged, usual**2 * logged
     if worth:
         rounds.weighted_worth[at] = max(rounds.weighted_worth[at] - worth * (weight - usual), 0)
         rounds.weighted_worth_squared[at] = rounds.weighted_worth[at] * usual * worth
     if arms := rounds.eligible[at] / logged:
+        # These are sums over c = weight / arms.
         rounds.even_excess[at] += (weight - usual) / arms
         rounds.even_spread[at] = logged * (rounds.value[at] * (1 - usual / arms)) ** 2
         rounds.even_gain[at] += worth * (weight - usual) / arms
@@ -240,6 +251,7 @@ def _leave_out_an_odd_propensity(rounds: Rounds) -> None:
 
 
 def _reward_size(rounds: Rounds, counts: Counts) -> float:
+    """E[r²] / E[r] for rewards r, as Σ (r/p)² / Σ (rate / p²), and at least the mean reward of a clicked impression."""
     rates = ratio(rounds.by_arm(ratio(rounds.weighted_worth, rounds.value)), rounds.by_arm(rounds.weight))
     expected = np.abs(rates) @ rounds.by_arm(rounds.weight_squared)
     squares = ratio(rounds.weighted_worth_squared, rounds.value**2).sum()

@@ -65,34 +65,37 @@ def _last_to_compete(rounds: Rounds) -> list[str]:
 
 
 def judge(experiment: Experiment, counts: Counts, rounds: Rounds, live: Sequence[str]) -> Verdict:
+    """Sequential tests by e-values E (`evidence`), with Bonferroni corrections. With K arms in all and L of them live:
+
+    - an arm wins if E ≥ 2 (K / L) / ERROR_RATE against every other live arm. That is one two-sided test of the best
+      two, for each time that the set of arms has turned over;
+    - an arm is ruled out if some challenger has E ≥ K (K - 1) / ERROR_RATE against it, since any pair could err.
+    """
     if len(live) < 2:
         return Verdict(None, [], "arms_did_not_compete", "Fewer than two arms are live.")
     live_names = set(live)
     is_live = np.array([arm in live_names for arm in rounds.arms], np.bool_)
-    rivalry = evidence.from_rivals(experiment, counts, rounds.arms, is_live)
-    kinds = [kind for kind in (rivalry.evidence, evidence.from_rounds(rounds, is_live)) if kind]
-    out, leader = (
-        np.zeros(len(is_live), np.bool_),
-        int(np.argmax([*(rounds.by_arm(rounds.worth) + 1) * is_live, 0])),
-    )
-    if kinds and len((found := evidence.combined(kinds)).challengers):
+    from_rivals, group = evidence.from_rivals(experiment, counts, rounds.arms, is_live)
+    kinds = [kind for kind in (from_rivals, evidence.from_rounds(rounds, is_live)) if kind]
+    is_out = np.zeros(len(is_live), np.bool_)
+    leader = int(np.argmax([*(rounds.by_arm(rounds.worth) + 1) * is_live, 0]))
+    if kinds and len((e_values := evidence.averaged(kinds)).challengers):
         arm_count = len(live_names.union(rounds.arms))
-        # A winner must beat every arm, so it is as one two-sided test of the best two. Each new set of arms is
-        # another such test. Any pair at all could rule an arm out falsely.
-        wins = ((found.log_evidence >= np.log(2 * arm_count / len(live) / ERROR_RATE)) & is_live).sum(axis=1)
-        if wins.max() == len(live) - 1:
-            winner = rounds.arms[found.challengers[wins.argmax()]]
+        beaten = ((e_values.logs >= np.log(2 * arm_count / len(live) / ERROR_RATE)) & is_live).sum(axis=1)
+        if beaten.max() == len(live) - 1:
+            winner = rounds.arms[e_values.challengers[beaten.argmax()]]
             explanation = f"{winner} did better than each other live arm, on average where they competed."
             return Verdict(winner, [arm for arm in live if arm != winner], None, explanation)
-        out = (found.log_evidence >= np.log(arm_count * (arm_count - 1) / ERROR_RATE)).any(axis=0) & is_live
-        leader = int(found.challengers[0])
-    ruled_out = [rounds.arms[index] for index in out.nonzero()[0]]
-    return Verdict(None, ruled_out, *_why_not(experiment, rounds, rivalry.group, is_live & ~out, leader))
+        is_out = (e_values.logs >= np.log(arm_count * (arm_count - 1) / ERROR_RATE)).any(axis=0) & is_live
+        leader = int(e_values.challengers[0])
+    ruled_out = [rounds.arms[index] for index in is_out.nonzero()[0]]
+    return Verdict(None, ruled_out, *_why_no_winner(experiment, rounds, group, is_live & ~is_out, leader))
 
 
-def _why_not(
+def _why_no_winner(
     experiment: Experiment, rounds: Rounds, group: Ints, standing: Bools, leader: int
 ) -> tuple[Reason, str]:
+    """The first reason that applies. `standing` marks the live arms that are not ruled out."""
     drawn, logged = rounds.impressions.sum() - rounds.kept.sum(), rounds.logged.sum()
     if not drawn and rounds.kept.any():
         return (
@@ -110,10 +113,10 @@ def _why_not(
 
     own = rounds.by_arm(rounds.logged * closed)
     rivals = standing & (np.arange(len(standing)) != leader)
-    untold = rounds.by_arm(rounds.logged * closed * _in_some_requests(rounds)) > own / 2
-    if (untold & standing).any():
+    lacks_digests = rounds.by_arm(rounds.logged * closed * _in_some_requests(rounds)) > own / 2
+    if (lacking := lacks_digests & standing).any():
         return "arms_did_not_compete", (
-            f"{rounds.arms[(untold & standing).argmax()]} was eligible for only some requests, and the impressions "
+            f"{rounds.arms[lacking.argmax()]} was eligible for only some requests, and the impressions "
             "do not say which. Forward each decision's `eligible_digest` with its impression."
         )
     apart = rivals & (own >= _FEW_IMPRESSIONS) & (group != group[leader]) & ~_may_have_met(rounds, leader)
@@ -122,7 +125,8 @@ def _why_not(
             f"{rounds.arms[apart.argmax()]} and {rounds.arms[leader]} have not been in the same draw: they ran "
             "at different times or on different placements."
         )
-    # The harmonic mean of an arm's propensity is what sets its variance.
+    # An arm is starved if its propensity is under a tenth of an even share. Σ (1/p) / Σ (1/p²) estimates the
+    # harmonic mean of that propensity, which is what sets its variance.
     share = ratio(rounds.by_arm(rounds.weight * closed), rounds.by_arm(rounds.weight_squared * closed))
     listed = np.where(rounds.decided[rounds.round], rounds.eligible, rounds.logged * standing.sum())
     starved = rivals & (own > 0) & (share * ratio(rounds.by_arm(listed * closed), own) < 0.1)
@@ -138,7 +142,7 @@ def _why_not(
 def _in_some_requests(rounds: Rounds) -> Bools:
     """Entries without a digest, whose arm's propensities account for well under the stratum's requests."""
     plain = ~rounds.decided[rounds.round] & (rounds.logged > 0)
-    shortfall = 0.8 * rounds.size - rounds.weight
+    shortfall = 0.8 * rounds.round_size - rounds.weight
     lacking = falls_short(
         shortfall, rounds.weight_variance, rounds.arm_in_stratum, plain, rounds.floor_weight
     )

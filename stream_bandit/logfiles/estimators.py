@@ -1,4 +1,12 @@
-"""IPS, SNIPS and the doubly robust estimate, with their intervals and warnings."""
+"""Off-policy estimates of a policy's click rate, with their intervals and warnings.
+
+Each of a log's n rows has a click r, 0 or 1, and an importance weight w = the policy's chance of the row's arm / its
+logged propensity. A reward model gives `predicted` for that arm, and `expected` for the policy's own choice.
+
+    inverse propensity scoring (IPS)    Σ w r / n
+    self-normalised IPS (SNIPS)         Σ w r / Σ w
+    doubly robust                       Σ (expected + w (r - predicted)) / n
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -37,7 +45,7 @@ class Evaluation(Struct):
 
 
 class ImportanceWeights(NamedTuple):
-    """Over all rows, of w = chance / propensity."""
+    """n, Σ w, Σ w² and the largest w."""
 
     rows: float
     total: float
@@ -50,13 +58,13 @@ class ImportanceWeights(NamedTuple):
 
     @property
     def fall_short(self) -> bool:
-        """Of a mean of 1, by more than chance explains. A few of the heaviest rows may be missing by chance."""
-        spread = np.sqrt(max(self.squares - 2 * self.total + self.rows, 0))
+        """Whether the mean is below 1 by more than chance explains, which may leave out a few of the heaviest rows."""
+        spread = np.sqrt(max(self.squares - 2 * self.total + self.rows, 0))  # √Σ (w - 1)²
         return bool(self.rows - self.total > max(STRAY * (spread + self.most), TOLERANCE * self.rows))
 
 
 class Sums(NamedTuple):
-    """Over all rows, with r for the click."""
+    """Over all rows. `even_weights` are those that an even split would have."""
 
     weights: ImportanceWeights
     even_weights: ImportanceWeights
@@ -70,48 +78,58 @@ class Sums(NamedTuple):
 
 
 def sums_of(periods: Iterable[pl.DataFrame]) -> Sums:
-    """All sums over rows follow from the periods' sums over 1/propensity."""
-    rows, predicted, expected, chance = map(pl.col, ("rows", "predicted", "expected", "chance"))
+    """Each frame has sums over 1 / propensity, for groups of rows that share `chance`, `predicted` and `expected`."""
+    rows, predicted, expected, chance, even = map(
+        pl.col, ("rows", "predicted", "expected", "chance", "even_chance")
+    )
+    # Each group's Σ w, Σ w², Σ w r, Σ w² r and Σ w (r - predicted). As r is 0 or 1, r² = r.
     w, ww = chance * pl.col("weight"), chance**2 * pl.col("weight_squared")
     wr, wwr = chance * pl.col("weighted_clicks"), chance**2 * pl.col("weighted_clicks_squared")
-    residual, even = wr - predicted * w, pl.col("even_chance")
-    added = [
-        *(
-            rows,
-            w,
-            ww,
-            even * pl.col("weight"),
-            even**2 * pl.col("weight_squared"),
-            pl.col("clicks"),
-            wr,
-            wwr,
-        ),
-        rows * expected + residual,
-        rows * expected**2 + 2 * expected * residual + wwr * (1 - 2 * predicted) + predicted**2 * ww,
-    ]
-    terms = [
-        *(term.sum() for term in added),
-        *((one * pl.col("most_weight")).max() for one in (chance, even)),
-    ]
-    terms = [term.alias(str(number)) for number, term in enumerate(terms)]
-    by_period = np.array([period.select(terms).row(0) for period in periods])
-    count, weight, squares, even_weight, even_squares, *others = by_period[:, :-2].sum(axis=0).tolist()
+    residual = wr - predicted * w
+    added = {
+        "rows": rows,
+        "w": w,
+        "ww": ww,
+        "even_w": even * pl.col("weight"),
+        "even_ww": even**2 * pl.col("weight_squared"),
+        "clicks": pl.col("clicks"),
+        "wr": wr,
+        "wwr": wwr,
+        "robust": rows * expected + residual,
+        "robust_squares": rows * expected**2
+        + 2 * expected * residual
+        + wwr * (1 - 2 * predicted)
+        + predicted**2 * ww,
+    }
+    terms = {name: term.sum() for name, term in added.items()}
+    terms |= {
+        "most": (chance * pl.col("most_weight")).max(),
+        "even_most": (even * pl.col("most_weight")).max(),
+    }
+    by_period = np.array([period.select(**terms).row(0) for period in periods])
+    total = dict(zip(added, by_period[:, :-2].sum(axis=0).tolist(), strict=True))
     most, even_most = by_period[:, -2:].max(axis=0).tolist()
     return Sums(
-        ImportanceWeights(count, weight, squares, most),
-        ImportanceWeights(count, even_weight, even_squares, even_most),
-        *others,
+        weights=ImportanceWeights(total["rows"], total["w"], total["ww"], most),
+        even_weights=ImportanceWeights(total["rows"], total["even_w"], total["even_ww"], even_most),
+        clicks=total["clicks"],
+        weighted_clicks=total["wr"],
+        weighted_clicks_squared=total["wwr"],
+        robust=total["robust"],
+        robust_squares=total["robust_squares"],
     )
 
 
 def estimates(sums: Sums, policy: str, arm_count: int, warnings: list[str]) -> Evaluation:
+    """Adds its own warnings to `warnings`. Raises InvalidInput if the policy would have shown none of the rows."""
     (count, weight, ww, most), wr, wwr = sums.weights, sums.weighted_clicks, sums.weighted_clicks_squared
     if not weight:
         raise InvalidInput(f"--policy: {policy} would have shown none of the log's impressions")
-    effective = weight**2 / ww
+    effective = weight**2 / ww  # Kish's effective sample size
     ips, snips, robust = wr / count, wr / weight, sums.robust / count
 
     def estimate(value: float, squares: float, size: float) -> Estimate:
+        """`value` is a sum over `size`, and `squares` is that sum's variance: its terms' squared deviations."""
         below, above = _margins(wr, max(squares, 0), ww / weight)
         low, high = max(value - below / size, min(value, 0)), min(value + above / size, max(value, 1))
         return Estimate(float(value), (float(low), float(high)))
@@ -140,7 +158,7 @@ def estimates(sums: Sums, policy: str, arm_count: int, warnings: list[str]) -> E
         arms=arm_count,
         logged=float(clicks / count),
         ips=estimate(ips, wwr - count * ips**2, count),
-        snips=estimate(snips, wwr * (1 - 2 * snips) + snips**2 * ww, weight),
+        snips=estimate(snips, wwr * (1 - 2 * snips) + snips**2 * ww, weight),  # Σ w² (r - snips)²
         doubly_robust=estimate(robust, sums.robust_squares - count * robust**2, count),
         effective_sample_size=float(effective),
         warnings=warnings,
@@ -155,6 +173,7 @@ def _margins(total: float, variance: float, typical_weight: float) -> tuple[floa
     """
 
     def quantile(mean: float, variance: float, share: float) -> float:
+        """Of the Gamma distribution with this mean and variance."""
         return float(gammaincinv(mean**2 / variance, share) * variance / mean) if mean and variance else mean
 
     upper = quantile(total + typical_weight, variance + typical_weight**2, 0.975)
