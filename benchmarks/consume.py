@@ -33,10 +33,14 @@ def consume_rate(deployment: Deployment, sent: Sent) -> tuple[float, dict[str, f
         started = harness.cpu_seconds(consumer.pid)
         wait_until(lambda: consumer.check_running() or tallied(deployment) >= sent.events, 900, 0.1)
         spent = harness.cpu_seconds(consumer.pid) - started
-    tallies = deployment.status()["events"]
-    assert (tallies["impressions"], tallies["clicks"]) == (sent.impressions, sent.clicks), tallies
+    check_counts(deployment, sent)
     consumer.stop()
     return sent.events / spent, servers
+
+
+def check_counts(deployment: Deployment, sent: Sent) -> None:
+    tallies = deployment.status()["events"]
+    assert (tallies["impressions"], tallies["clicks"]) == (sent.impressions, sent.clicks), tallies
 
 
 def tallied(deployment: Deployment) -> int:
@@ -72,8 +76,9 @@ class Backlog(NamedTuple):
     shape: Shape
     sent: Sent
 
-    def consume(self) -> tuple[float, dict[str, float]]:
-        """`consume_rate` in a fresh namespace, so that one filling of the topics serves several runs."""
+    @contextmanager
+    def unread(self) -> Iterator[Deployment]:
+        """A fresh namespace that reads these topics, so that one filling of them serves several runs."""
         settings = self.deployment.settings
         mappings = {
             kind: getattr(settings, kind)[0].model_dump(mode="json") | {"topics": [topic]}
@@ -81,6 +86,10 @@ class Backlog(NamedTuple):
         }
         with harness.deployment() as deployment:
             event_streams.prepare(deployment, replace(self.shape, settings=mappings))
+            yield deployment
+
+    def consume(self) -> tuple[float, dict[str, float]]:
+        with self.unread() as deployment:
             return consume_rate(deployment, self.sent)
 
 
@@ -95,7 +104,7 @@ def median_row(rows: Iterable[Row]) -> Row:
     """The machine's speed wanders, so each row is of two runs in a row, and the one of middle ratio stands."""
     rows = sorted(rows, key=lambda row: row.ratio)
     spread = f" ({len(rows)} pairs, {rows[0].ratio:.2f}x to {rows[-1].ratio:.2f}x)"
-    return replace(middle := rows[len(rows) // 2], work=middle.work + spread)
+    return replace(middle := rows[len(rows) // 2], work=middle.work + spread * (len(rows) > 1))
 
 
 def beside_reading(name: str, events: Backlog) -> Row:
