@@ -87,11 +87,17 @@ def _conclusions(report: Report) -> Iterable[str]:
         yield f"Earned at the values of the time: {report.earned:,.2f}"
     if report.discounted_clicks:
         yield f"Discounted, as past what one unit may teach: {counted(report.discounted_clicks, 'click')}"
-    unit = "clicks" if _is_in_clicks(report) else "in value"
     gains = {"an even split": report.gain_over_even_split, "the holdout": report.gain_over_holdout}
     for alternative, gain in gains.items():
         if gain:
             low, high = gain.interval
+            unit = (
+                "in value"
+                if not _is_in_clicks(report)
+                else "click"
+                if abs(round(gain.value)) == 1
+                else "clicks"
+            )
             yield f"Gain over {alternative}: {gain.value:+z,.0f} {unit} ({low:+z,.0f} to {high:+z,.0f})"
     if report.leader and report.leader != report.winner:
         yield f"Leader: {report.leader}"

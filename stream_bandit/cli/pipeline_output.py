@@ -47,7 +47,7 @@ def print_status(status: Status, as_json: bool) -> None:
         print_json(status)
         return
     for name, count in {"lag": status.lag, **status.events}.items():
-        print(f"{name.replace('_', ' '):<18}{count:>15,}")
+        print(f"{name.replace('_', ' '):<22}{count:>15,}")
     print(f"\nconsumers: {len(status.consumers)}")
     for one in status.consumers:
         doing = [f"{len(one.sources)} source and {len(one.shuffle_partitions)} shuffle partitions"]

@@ -32,6 +32,8 @@ _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
 _BACKLOG_UPDATE_SECONDS = 5.0
 _SWEEP_SECONDS = 600
 _MOST_PROBLEMS = 20
+# Half of the largest value that Redis takes by default.
+_LARGE_COUNTS_BYTES = 256 << 20
 
 
 @dataclass
@@ -161,7 +163,8 @@ class Fitter:
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
         with self._budget.spending(), metrics.FIT_SECONDS.time():
             counts = of_arms(self._counts_of(one.stored.generation))
-            one.warning = None if one.stored.archived else unlisted_warning(one.stored.definition, counts)
+            warning = unlisted_warning(one.stored.definition, counts) or _size_warning(counts)
+            one.warning = None if one.stored.archived else warning
             self._adopt(one, fit(one.stored.definition, counts, now, one.posterior))
 
     def _adopt(self, one: _Fitted, posterior: Posterior) -> None:
@@ -183,3 +186,12 @@ class Fitter:
             for generation, posterior in self._unpublished.items():
                 self._allocations.offer(self._experiments[generation].stored, posterior)
             self._unpublished = {}
+
+
+def _size_warning(counts: Counts) -> str | None:
+    if counts.nbytes < _LARGE_COUNTS_BYTES:
+        return None
+    return (
+        f"its counts take {counts.nbytes >> 20} MiB, in {len(counts.cells):,} combinations of arm, segment, placement "
+        "and position, and Redis takes at most 512 MiB. Split it into experiments with fewer of those"
+    )

@@ -21,8 +21,6 @@ from stream_bandit.store.connection import Store
 from stream_bandit.store.installation import check_server
 from stream_bandit.store.joins import upgrade_layout
 
-# How long live events gather before they are shuffled: a trade of freshness against cost per event.
-_GATHER_SECONDS = 0.1
 # Time for the batches just routed to come back from the broker, so that they are joined in the same turn.
 _ECHO_SECONDS = 0.015
 _RETRY_SECONDS = 0.5
@@ -68,7 +66,7 @@ def _run(settings: Settings, store: Store, stopping: threading.Event, health: He
         join_is_behind = False
         while not stopping.is_set():
             try:
-                route_is_behind = router.step(0.0 if join_is_behind else _GATHER_SECONDS)
+                route_is_behind = router.step(may_wait=not join_is_behind)
                 join_is_behind = joiner.step(_ECHO_SECONDS)
                 fitter.step(joiner.owned, route_is_behind)
                 reporter.step()

@@ -22,6 +22,7 @@ from stream_bandit.kafka.cluster import Partition
 from stream_bandit.kafka.dead_letters import DeadLetter
 from stream_bandit.kafka.reader import Fetched
 from stream_bandit.kafka.registry import make_decoders
+from stream_bandit.pacing import Budget
 from stream_bandit.store.crowding import note_crowded
 from stream_bandit.store.experiments import watch_experiments
 from stream_bandit.store.units import read_unit_hasher
@@ -33,6 +34,11 @@ _CHUNK_MESSAGES = 800, 5_000
 _ROWS_PER_SHUFFLE_PARTITION = 14_000
 _LONGEST_READ_SECONDS = 1.0
 _MARKED_MESSAGES = 8
+# How long live events gather before they are shuffled: a trade of freshness against cost per event.
+_GATHER_SECONDS = 0.1
+# Each turn has a fixed cost. So turns with fewer rows than this are held to a rate, after a first burst of them.
+_TRICKLE_ROWS = 50
+_TRICKLE_TURNS_A_SECOND, _TRICKLE_BURST = 2, 20
 
 
 class Router:
@@ -49,6 +55,7 @@ class Router:
         self.assignment = SourceAssignment(uses)
 
         self._chunk = _CHUNK_MESSAGES[0]
+        self._trickle_turns = Budget(_TRICKLE_TURNS_A_SECOND, _TRICKLE_BURST)
         self._unpacked: list[tuple[str, list[Any]]] = []
         self._ends: dict[Partition, int] = {}
         self._ends_when_defined: dict[Partition, int] = {}
@@ -59,14 +66,18 @@ class Router:
         self._runs: list[tuple[Partition, int]] = []
         self._letters: list[DeadLetter] = []
 
-    def step(self, wait_seconds: float) -> bool:
-        """Reads for about `wait_seconds`, or longer in a backlog, and shuffles. True if more is waiting."""
+    def step(self, may_wait: bool) -> bool:
+        """Lets live events gather for a moment, or reads on in a backlog, and shuffles. True if more is waiting."""
         self._pack_fetched()
         if self._rows:
             self._send()
         self._writer.flush()
         self.assignment.update(self._topics)
-        is_behind = self._read(wait_seconds)
+        is_trickle = self._trickle_turns.left(self._clock.monotonic()) < 1
+        gather_seconds = 1 / _TRICKLE_TURNS_A_SECOND if is_trickle else _GATHER_SECONDS
+        is_behind = self._read(gather_seconds * may_wait)
+        if may_wait and 0 < sum(rows.size for rows in self._rows) < _TRICKLE_ROWS:
+            self._trickle_turns.spend(1, self._clock.monotonic())
         self.assignment.advance_idle(had_messages=bool(self._rows))
         if self._rows or self.assignment.has_news:
             self._send()

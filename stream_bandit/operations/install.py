@@ -78,6 +78,10 @@ def install(
             if previous
             else (EmbeddedCluster if embedded else Cluster)(settings)
         )
+        if where is None:
+            # Before any topic is created, since the next try may ask for other partitions.
+            unknown = set(settings.source_topics) - set(previous.streams if previous else ())
+            start_streams(cluster, cluster.topics(unknown) if unknown else {}, None)
         prepared = prepare_topics(settings, cluster, partitions, longest_window)
         shuffle = {settings.topic.shuffle: prepared.topics[settings.topic.shuffle]}
 
@@ -93,6 +97,7 @@ def install(
             installation = msgspec.structs.replace(previous, shuffle_retention=prepared.shuffle_retention)
             joins = {}
 
+        installation.check_remember(settings.remember)
         sources = prepared.sources(settings)
         new = {name: topic for name, topic in sources.items() if name not in installation.streams}
         installation.streams = installation.streams | start_streams(cluster, new, where)

@@ -79,7 +79,7 @@ class _Counted:
                 f"{falls:,} rows are lower than in an earlier export, whose figures stand. If they are of other "
                 "traffic, replay both in one file, with a column that tells them apart"
             )
-        outcome.sent_before += len(levels) - len(rises)
+        outcome.sent_before += len(clear) - len(rises)
         return rises
 
     def add(self, rises: pl.DataFrame) -> None:

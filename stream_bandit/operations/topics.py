@@ -65,7 +65,7 @@ class Acl(msgspec.Struct):
 def plan_topics(settings: Settings, partitions: int, longest_window: int) -> list[TopicPlan]:
     topic = settings.topic
     stamped = {"message.timestamp.type": "LogAppendTime"}
-    retention = -(-(longest_window + settings.grace + RETENTION_MARGIN) // DAY) * DAY
+    retention = -(-(max(longest_window + settings.grace, settings.remember) + RETENTION_MARGIN) // DAY) * DAY
     kept = {"cleanup.policy": "delete", "retention.ms": str(retention), "retention.bytes": "-1"}
     internal = stamped | kept | {"max.message.bytes": str(_MESSAGE_BYTES)}
     compacted = {"cleanup.policy": "compact", "segment.ms": str(HOUR), "segment.bytes": str(64 << 20)}

@@ -4,6 +4,7 @@ import json
 
 import httpx
 import pytest
+from confluent_kafka.admin import NewTopic
 
 from stream_bandit import times
 from stream_bandit.consumer.metrics import REGISTRY
@@ -14,6 +15,7 @@ from stream_bandit.local.ports import answers, free_port
 from stream_bandit.operations.topics import TopicPlan, create_topics
 from stream_bandit.store.checkpoints import sequence_of
 from stream_bandit.store.installation import read_installation
+from stream_bandit.times import DAY
 from tests.faults.harness import wait_until_routed
 from tests.support import traffic
 from tests.support.deployment import Deployment
@@ -134,3 +136,23 @@ def test_export_and_import_move_counts_once(running, servers, tmp_path):
 
         file.write_text('{"format": 99}')
         assert "has format 99" in other.cli("import", file, check=False).stderr
+
+
+def test_an_init_that_asks_where_to_start_has_created_nothing(deployment):
+    cluster, topic = Cluster(deployment.settings), deployment.settings.topic
+    cluster.admin.create_topics([NewTopic(topic.impressions, 1)])[topic.impressions].result()
+    deployment.send("impressions", [{"impression_id": "1", "experiment": "ads", "arm": "a"}])
+    with pytest.raises(InvalidInput, match="--start"):
+        deployment.init()
+    deployment.init(start="latest", partitions=2)
+    assert read_installation(deployment.store).shuffle_partitions == 2
+
+
+def test_init_makes_room_for_remember_or_says_how_to(deployment):
+    deployment.configure(remember="20d")
+    deployment.init(partitions=1)
+    assert read_installation(deployment.store).shuffle_retention == 21 * DAY
+    deployment.configure(remember="25d")
+    with pytest.raises(InvalidInput, match="init --longest-window 25d"):
+        deployment.init(partitions=1)
+    deployment.init(partitions=1, longest_window=25 * DAY)

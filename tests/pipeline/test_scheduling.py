@@ -12,6 +12,7 @@ from stream_bandit.consumer import fit
 from stream_bandit.consumer.assignment import SourceAssignment
 from stream_bandit.consumer.dependencies import Dependencies
 from stream_bandit.consumer.health import Health
+from stream_bandit.consumer.route import Router
 from stream_bandit.kafka.cluster import partitions_of
 from stream_bandit.pacing import CpuBudget
 from stream_bandit.store.installation import read_installation
@@ -165,3 +166,21 @@ def test_a_backlog_that_runs_ahead_waits_for_the_slowest_partition(uses, routing
     slow.progress += grace
     routing.assignment.update(routing.topics)
     assert not ahead.is_paused
+
+
+@pytest.mark.parametrize(("events_a_second", "turns"), [(0, 100), (10, 20), (2000, 100)])
+def test_only_a_lasting_trickle_gets_fewer_turns(uses, clock, events_a_second, turns):
+    router = Router(uses)
+
+    def gather(seconds):
+        clock.seconds += seconds
+        router._rows = [Mock(size=round(events_a_second * seconds))]
+
+    router._read, router._send = gather, lambda: router._rows.clear()
+    with closing(router):
+        for _ in range(50):
+            router.step(may_wait=True)
+        began = clock.seconds
+        for _ in range(turns):
+            router.step(may_wait=True)
+    assert clock.seconds - began == pytest.approx(10, abs=0.5)

@@ -5,7 +5,7 @@ kind: Kustomization
 resources: [init.yaml, consume.yaml, serve.yaml]
 
 images:
-  - {name: stream-bandit, newTag: 0.1.0}
+  - {name: stream-bandit, newTag: 0.2.0}
 
 configMapGenerator:
   - name: stream-bandit

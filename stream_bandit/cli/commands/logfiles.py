@@ -122,7 +122,8 @@ def replay(
     for note in outcome.notes:
         console.print(f"note: {note}", soft_wrap=True)
     if not (outcome.impressions or outcome.clicks):
-        print(f"Nothing sent: all {outcome.sent_before:,} rows were already replayed.")
+        repeated = f"Nothing sent: all {outcome.sent_before:,} rows were already replayed."
+        print(repeated if outcome.sent_before else "Nothing sent.")
     else:
         resumed = f", after {outcome.sent_before:,} rows that were already replayed"
         sent = f"Sent {outcome.impressions:,} impressions and {outcome.clicks:,} clicks"
