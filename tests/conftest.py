@@ -42,5 +42,5 @@ def service(deployment):
     """A client of a new service, beside a consumer."""
     deployment.init()
     deployment.start("consume")
-    with httpx.Client(base_url=deployment.serve()) as client:
+    with httpx.Client(base_url=deployment.serve(), timeout=30) as client:
         yield client

@@ -70,6 +70,7 @@ def test_a_stream_that_is_trimmed_under_the_reader(deployment, monkeypatch):
 
     monkeypatch.setattr(module, "deltas_after", trim_first)
     committer.assert_read_exactly()
+    assert BEGINNING not in committer.cursors, "the stream was never trimmed"
 
 
 def test_a_checkpoint_that_is_sent_twice_stores_its_retired_totals_once(deployment):

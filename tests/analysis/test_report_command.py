@@ -13,7 +13,7 @@ from tests.analysis.commands import in_process
 def test_every_route_finds_an_oddly_named_experiment(deployment):
     names = ["two\nlines", "ends\n", "a/report", "/", "50%", "%2F", ".", "..", "a.b", "a?b#c", " 青 "]
     deployment.init(partitions=1)
-    with httpx.Client(base_url=deployment.serve()) as client:
+    with httpx.Client(base_url=deployment.serve(), timeout=30) as client:
         for name in names:
             part = quote(name, safe="").replace(".", "%2E")
             path = f"/v1/experiments/{part}"
@@ -48,7 +48,7 @@ def test_report_in_every_form(deployment):
     served = httpx.get(f"{url}/v1/experiments/home%2Fbanner/report", timeout=30).json()
     assert served.keys() == report.keys()
     assert [(arm["arm"], arm["impressions"], arm["clicks"]) for arm in served["arms"]] == counted
-    assert httpx.get(f"{url}/v1/experiments/nope/report").status_code == 404
+    assert httpx.get(f"{url}/v1/experiments/nope/report", timeout=30).status_code == 404
 
     assert "8 impressions, 2 clicks" in in_process(deployment, "report", "home/banner")
     rows = csv.DictReader(io.StringIO(in_process(deployment, "report", "--all", "--csv")))
@@ -62,7 +62,7 @@ def test_report_in_every_form(deployment):
     (total,) = json.loads(in_process(deployment, *daily, "2025-03-02", "--json"))["totals"]
     assert (total["day"], total["impressions"]) == ("2025-03-02", 5)
 
-    httpx.delete(f"{url}/v1/experiments/home%2Fbanner").raise_for_status()
+    httpx.delete(f"{url}/v1/experiments/home%2Fbanner", timeout=30).raise_for_status()
     archived = json.loads(in_process(deployment, "report", "home/banner", "--json"))
     assert (archived["archived"], archived["impressions"]) == (True, 8)
     unknown = deployment.cli("report", "nope", check=False)

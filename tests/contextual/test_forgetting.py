@@ -198,10 +198,8 @@ def test_excluding_and_undoing_through_the_servers(deployment):
 
     def the_young_get(arm):
         asked = {"experiment": "e", "context": {"age": 22}, "count": 200}
-        return (
-            sum(one["arm"] == arm for one in httpx.post(f"{url}/v1/decide", json=asked).json()["decisions"])
-            > 190
-        )
+        decisions = httpx.post(f"{url}/v1/decide", json=asked, timeout=30).json()["decisions"]
+        return sum(one["arm"] == arm for one in decisions) > 190
 
     wait_until(lambda: the_young_get("b"))
     command = "exclude", "e", "--from", times.format_time(bad[0]), "--to", times.format_time(bad[1])

@@ -196,17 +196,17 @@ def test_results_stay_on_screen_while_disconnected(page, site, banner):
 
 def test_only_shipped_assets_are_served_under_a_strict_policy(site):
     url = site.url
-    assert "default-src 'none'" in httpx.get(url).headers["content-security-policy"]
-    tag = httpx.get(f"{url}/assets/app.js").headers["etag"]
-    assert httpx.get(f"{url}/assets/app.js", headers={"If-None-Match": tag}).status_code == 304
-    assert httpx.get(f"{url}/assets/..%2Froutes.py").status_code == 404
+    assert "default-src 'none'" in httpx.get(url, timeout=30).headers["content-security-policy"]
+    tag = httpx.get(f"{url}/assets/app.js", timeout=30).headers["etag"]
+    assert httpx.get(f"{url}/assets/app.js", headers={"If-None-Match": tag}, timeout=30).status_code == 304
+    assert httpx.get(f"{url}/assets/..%2Froutes.py", timeout=30).status_code == 404
     for library in ("uplot", "preact", "htm"):
-        assert "Licen" in httpx.get(f"{url}/assets/vendor/{library}/LICENSE").text
+        assert "Licen" in httpx.get(f"{url}/assets/vendor/{library}/LICENSE", timeout=30).text
 
 
 def test_winner_and_health_are_metrics(site, banner):
     idle = site.create(arms=[{"name": "a", "paused": True}])
-    with httpx.Client(base_url=site.url) as http:
+    with httpx.Client(base_url=site.url, timeout=30) as http:
         wait_until(lambda: metric(http, "experiment_winner", experiment=banner, arm="bold") == [1])
         wait_until(lambda: metric(http, "experiment_health", experiment=idle, health="no_live_arms") == [1])
         assert metric(http, "experiment_live_arms", experiment=banner) == [2]

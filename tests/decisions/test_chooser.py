@@ -6,6 +6,7 @@ import pytest
 
 from stream_bandit.decisions.budget import DrawBudget
 from stream_bandit.decisions.catalog import Catalog
+from stream_bandit.decisions.chooser import Chooser
 from stream_bandit.decisions.requests import NoUsableArm
 from stream_bandit.errors import InvalidInput
 from stream_bandit.events.digest import requests_of
@@ -177,12 +178,14 @@ def test_names_come_back_as_plain_text():
 
 
 def test_a_new_posterior_is_used_within_a_second_even_with_no_budget_left():
-    chooser = chooser_for(A_LEADS)
+    stored, budget = stored_experiment(), DrawBudget()
+    chooser = Chooser(stored, posterior_after(stored.definition, A_LEADS), budget, np.random.default_rng(0))
     served(chooser)
     chooser.follow(posterior_after(chooser.experiment, A_LEADS | {"b": 900}))
     assert served(chooser, NOW + 10)["b"] > 1900
     chooser.follow(posterior_after(chooser.experiment, A_LEADS | {"c": 900}))
-    chooser._budget.spend(10**9, NOW + 10 + SECOND)
+    budget.spend(10**9, NOW + 10 + SECOND)
+    assert budget.share_left(NOW + 10 + SECOND) < 0
     assert served(chooser, NOW + 10 + SECOND)["c"] > 1900
 
 

@@ -3,7 +3,7 @@ import json
 import secrets
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stream_bandit.errors import InvalidInput
@@ -42,6 +42,7 @@ VERSIONS = st.builds(
 )
 
 
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.lists(VERSIONS, min_size=2, max_size=4))
 def test_undoing_any_changes_gives_the_very_definition_back(versions):
     changes = list(map(edits_between, versions[:-1], versions[1:], strict=True))

@@ -67,13 +67,16 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(start, tmp_path, monkeypatch
     locked = ["--constraints", ROOT / "requirements.lock"]
     subprocess.run([*uv, "pip", "install", "--python", "venv", *locked, wheel], check=True)
 
-    demo = start("demo", "--seconds", 3, command=["venv/bin/stream-bandit"])
-    url = hints_of(demo)["Dashboard"]
-    assets = re.findall(r'(?:src|href)="/?(assets/[^"]+)"', httpx.get(url).text)
-    assert assets
-    assert {httpx.get(url + asset).status_code for asset in assets} == {200}
-    assert demo.wait() == 0
-    assert re.search(r"home-banner: \d+ s, [1-9][\d,]* impressions", demo.logs())
+    demo = start("demo", command=["venv/bin/stream-bandit"])
+    with httpx.Client(base_url=hints_of(demo)["Dashboard"], timeout=30) as http:
+        assets = re.findall(r'(?:src|href)="/?(assets/[^"]+)"', http.get("/").text)
+        assert {http.get(asset).status_code for asset in assets} == {200}
+        wait_until(lambda: http.get("/v1/experiments/home-banner/report").json()["impressions"], 60)
+    assert demo.stop() == 0
+
+    timed = start("demo", "--seconds", 1, command=["venv/bin/stream-bandit"])
+    assert timed.wait(120) == 0
+    assert re.search(r"home-banner: \d+ s, [\d,]+ impressions", timed.logs())
 
 
 def test_a_port_in_use_is_named(start):

@@ -50,7 +50,7 @@ def test_dev_keeps_its_data_and_ports_and_leaves_no_process(start, tmp_path):
     wait_until(lambda: totals() == (1, 1))
 
     dev.signal(signal.SIGKILL)
-    wait_until(lambda: not alive(children), timeout=10)
+    wait_until(lambda: not alive(children))
 
     dev = start("dev", "--dir", directory, "--servers-only")
     children = {child.name(): child for child in wait_ready(dev)}

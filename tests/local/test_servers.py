@@ -58,7 +58,7 @@ def test_nothing_outlives_a_parent_killed_with_sigkill(tmp_path, frozen):
         if frozen:
             next(each for each in started if each.name() == "sleep").suspend()
         parent.kill()
-    wait_until(lambda: not alive(started), timeout=5)
+    wait_until(lambda: not alive(started))
 
 
 def test_a_process_that_ignores_sigterm_is_killed(tmp_path):

@@ -50,9 +50,9 @@ def pause(deployment, arm):
 
 def test_it_follows_posteriors_and_pauses(deployment, decider):
     teach(deployment, {"a": 200, "b": 90, "c": 1, "d": 1})
-    wait_until(lambda: served(decider)["a"] > 470, 10)
+    wait_until(lambda: served(decider)["a"] > 470)
     pause(deployment, "a")
-    wait_until(lambda: "a" not in served(decider), 10)
+    wait_until(lambda: "a" not in served(decider))
     assert served(decider)["b"] > 470
     assert [one.position for one in decider.decide_many("ads", 2, slots=2)] == [0, 1, 0, 1]
 
@@ -60,7 +60,7 @@ def test_it_follows_posteriors_and_pauses(deployment, decider):
 def test_a_pause_gets_through_even_if_a_posterior_cannot_be_read(deployment, decider):
     VersionedHash(deployment.store, "posteriors").write({"other": ("v", b"damaged")})
     pause(deployment, "a")
-    wait_until(lambda: "a" not in served(decider), 10)
+    wait_until(lambda: "a" not in served(decider))
 
 
 def test_mistakes_name_their_field(decider):
@@ -113,23 +113,26 @@ with Decider() as decider, Publisher() as publisher:
     show(40)
     for _ in range(2):
         if os.fork() == 0:
-            arms = show(40)
-            time.sleep(0.5)
-            os.write(1, f"{json.dumps([arms, decider.snapshot_age])}\\n".encode())
+            forked_at, arms = time.monotonic(), show(40)
+            while not (refreshed := time.monotonic() - decider.snapshot_age > forked_at):
+                if time.monotonic() > forked_at + 30:
+                    break
+                time.sleep(0.01)
+            os.write(1, f"{json.dumps([arms, refreshed])}\\n".encode())
             sys.exit()
     assert [os.wait()[1], os.wait()[1]] == [0, 0]
-    print(json.dumps([show(40), decider.snapshot_age]))
+    print(json.dumps([show(40), None]))
 """
 
 
-def test_forked_children_share_no_ids_draws_or_connections(deployment, decider):
+def test_forked_children_each_refresh_and_share_no_ids_or_draws(deployment, decider):
     # Python warns of any fork by a process that has threads.
     command = [sys.executable, "-W", "ignore:This process:DeprecationWarning", "-c", FORKING]
-    done = subprocess.run(command, env=deployment.env, capture_output=True, timeout=60)
+    done = subprocess.run(command, env=deployment.env, capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
-    arms, ages = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
+    arms, refreshed = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
     assert len(set(arms)) == 3
-    assert min(ages[:2]) < 0.5, "the children do not refresh"
+    assert refreshed[:2] == (True, True), "each child must refresh its own snapshots"
     ids = [one["impression_id"] for one in records(deployment, "impressions")]
     assert len(ids) == len(set(ids)) == 160
 
@@ -142,14 +145,12 @@ def test_it_outlives_redis_and_leaves_no_thread(servers, tmp_path):
     ):
         decider = open_decider(own)
         teach(own, {"a": 200, "b": 1, "c": 1, "d": 1})
-        wait_until(lambda kept=decider: served(kept)["a"] > 470, 10)
+        wait_until(lambda kept=decider: served(kept)["a"] > 470)
         redis.kill()
-        wait_until(lambda kept=decider: kept.snapshot_age > 0.3, 10)
+        wait_until(lambda kept=decider: kept.snapshot_age > 0.3)
         assert served(decider)["a"] > 470
         with pytest.raises(Unavailable, match=redis.address):
             Decider(redis.url)
     del decider
     gc.collect()
-    wait_until(
-        lambda: not [one for one in set(threading.enumerate()) - before if "snapshots" in one.name], 10
-    )
+    wait_until(lambda: not [one for one in set(threading.enumerate()) - before if "snapshots" in one.name])

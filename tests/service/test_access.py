@@ -1,8 +1,13 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
+import msgspec
 import pytest
 
+from stream_bandit.dashboard.health import Checkup
+from stream_bandit.dashboard.report_process import Answer
 from stream_bandit.service.experiment_metrics import ExperimentMetrics
 from stream_bandit.service.guard import Guard
 from stream_bandit.settings import Settings
@@ -50,9 +55,9 @@ def test_each_key_opens_only_its_own_routes(deployment):
     deployment.env["STREAM_BANDIT_DECIDE_KEYS"] = f"another-key-0123456789, {DECIDING}"
     deployment.configure(manage_keys=[MANAGING], log_level="debug")
     url, ask = deployment.serve(), {"experiment": "ads"}
-    with httpx.Client(base_url=url, headers=bearer(MANAGING)) as http:
+    with httpx.Client(base_url=url, headers=bearer(MANAGING), timeout=30) as http:
         create(http, "ads")
-    with httpx.Client(base_url=url) as http:
+    with httpx.Client(base_url=url, timeout=30) as http:
         assert refusal(http.post("/v1/decide", json=ask)) == (401, "Authorization")
         assert refusal(http.post("/v1/decide", json=ask, headers=bearer(DECIDING[:-1])))[0] == 401
         assert http.post("/v1/decide", json=ask, headers=bearer(DECIDING)).status_code == 200
@@ -81,8 +86,20 @@ def test_a_port_in_use_is_one_line(shared):
 
 
 def test_metrics_name_a_winner_only_to_a_caller_who_may_read_reports():
-    guard, checkups = Guard(Settings(decide_keys=[DECIDING], manage_keys=[MANAGING])), ExperimentMetrics(None)
-    checkups._checkups = {"ads": SimpleNamespace(health="healthy", live_arms=2, winner="bold")}
+    async def answer(_):
+        return Answer(
+            msgspec.json.encode({"ads": Checkup(health="healthy", winner="bold", live_arms=2)}), 0.0
+        )
+
+    async def scrape():
+        checkups.keep_fresh()
+        await asyncio.sleep(0)
+
+    guard = Guard(Settings(decide_keys=[DECIDING], manage_keys=[MANAGING]))
+    checkups = ExperimentMetrics(SimpleNamespace(answer=answer))
+    # Playwright may hold this thread's event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, scrape()).result()
     for key, arm in (("", ""), (DECIDING, ""), (MANAGING, "bold")):
         caller = guard.check(b"GET", "/metrics", {b"authorization": f"Bearer {key}".encode()})
         assert f'winner{{arm="{arm}",experiment="ads"}} 1' in checkups.render(bool(caller)).decode()

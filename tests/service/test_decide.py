@@ -34,7 +34,7 @@ def test_a_decision_is_a_valid_impression_and_is_published(http, shared):
         "unit_hash": read_unit_hasher(shared.store).text("u1"),
     }
     assert msgspec.convert(decision, Impression).arm == "a"
-    wait_until(lambda: decision in records(shared, "decisions"), 20)
+    wait_until(lambda: decision in records(shared, "decisions"))
     assert metric(http, "decisions_total", experiment=name) == [1]
 
 
@@ -124,7 +124,7 @@ def test_the_openapi_document_describes_what_is_served(http):
 def test_clicks_move_traffic_to_the_better_arm(deployment):
     deployment.init()
     deployment.start("consume")
-    with httpx.Client(base_url=deployment.serve()) as http:
+    with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
         name = create(http)
         shown = decide(http, name, count=900)
         assert http.post("/v1/impressions", json=shown).status_code == 202
@@ -132,7 +132,7 @@ def test_clicks_move_traffic_to_the_better_arm(deployment):
         assert http.post("/v1/clicks", json=clicks).json() == {"accepted": len(clicks)}
         events = deployment.drain()["events"]
         assert (events["impressions"], events["clicks"]) == (900, len(clicks))
-        wait_until(lambda: Counter(one["arm"] for one in decide(http, name, count=200))["b"] > 180, 20)
+        wait_until(lambda: Counter(one["arm"] for one in decide(http, name, count=200))["b"] > 180)
         assert metric(http, "posterior_fitted_timestamp_seconds", experiment=name)[0] > 0
 
 
@@ -140,23 +140,25 @@ def test_workers_share_metrics_and_pauses_but_not_ids_or_draws(deployment):
     deployment.init()
     deployment.configure(publish_decisions=False)
     deployment.apply([{"name": "ads", "arms": list("abcdefgh")}])
-    with httpx.Client(base_url=deployment.serve("--workers", 2), headers={"Connection": "close"}) as http:
+    with httpx.Client(
+        base_url=deployment.serve("--workers", 2), headers={"Connection": "close"}, timeout=30
+    ) as http:
         wait_until(lambda: metric(http, "service_ready") == [1, 1], 60)
         batches = [decide(http, "ads", count=30) for _ in range(40)]
         assert len({one["impression_id"] for batch in batches for one in batch}) == 1200
         assert len({"".join(one["arm"] for one in batch) for batch in batches}) == 40
-        wait_until(lambda: metric(http, "decisions_total", experiment="ads") == [1200], 10)
+        wait_until(lambda: metric(http, "decisions_total", experiment="ads") == [1200])
 
         http.patch(path_of("ads", "a"), json={"paused": True})
         ask = {"experiment": "ads", "arms": ["a"]}
-        wait_until(lambda: all(http.post("/v1/decide", json=ask).status_code == 422 for _ in range(30)), 10)
+        wait_until(lambda: all(http.post("/v1/decide", json=ask).status_code == 422 for _ in range(30)))
     assert deployment.processes[-1].stop() == 0
     assert records(deployment, "decisions") == []
 
 
 def test_stopping_publishes_the_last_decisions(deployment):
     deployment.init()
-    with httpx.Client(base_url=deployment.serve()) as http:
+    with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
         decisions = decide(http, create(http), count=50)
     assert deployment.processes[-1].stop() == 0
     assert sorted(records(deployment, "decisions"), key=str) == sorted(decisions, key=str)
@@ -167,9 +169,7 @@ def test_features_reach_the_model_over_http_and_in_process(http, shared):
     stored = read_experiment(shared.store, name)
     write_posteriors(shared.store, {stored.generation: contextual_posterior(stored.definition)})
     old = {"age": 60, "email": "x@example.com"}
-    wait_until(
-        lambda: Counter(one["arm"] for one in decide(http, name, context=old, count=100))["b"] > 60, 10
-    )
+    wait_until(lambda: Counter(one["arm"] for one in decide(http, name, context=old, count=100))["b"] > 60)
     over_http = msgspec.convert(decide(http, name, context=old, slots=2, count=3000), list[Decision])
     with Decider(shared.settings.redis_url.get_secret_value(), shared.namespace) as decider:
         in_process = [decider.decide(name, context=old) for _ in range(3000)]

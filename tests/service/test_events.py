@@ -85,6 +85,6 @@ def test_a_topic_that_is_read_in_another_shape_is_not_written(deployment):
     deployment.configure(
         impressions={"fields": {"arm": "ad.creative"}}, clicks={"topics": ["theirs"], "where": {"a": 1}}
     )
-    with httpx.Client(base_url=deployment.serve()) as http:
+    with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
         assert refusal(http.post("/v1/impressions", json=IMPRESSION)) == (409, "impressions")
         assert http.post("/v1/clicks", json={"impression_id": "a1"}).status_code == 202

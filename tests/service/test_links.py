@@ -37,13 +37,15 @@ def linked(servers, tmp_path_factory):
 
 @pytest.fixture
 def http(linked):
-    with httpx.Client(base_url=linked.url, headers={"Authorization": f"Bearer {API_KEY}"}) as client:
+    with httpx.Client(
+        base_url=linked.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=30
+    ) as client:
         yield client
 
 
 @pytest.fixture
 def visitor(linked):
-    with httpx.Client(base_url=linked.links_url) as client:
+    with httpx.Client(base_url=linked.links_url, timeout=30) as client:
         yield client
 
 
@@ -164,7 +166,7 @@ def test_the_links_port_answers_nothing_else(linked, http):
         assert http.get(linked.links_url + path).status_code == 404
     assert http.post(f"{linked.links_url}/v1/decide", json={"experiment": name}).status_code == 404
     on_main_port = decide(http, name)[0]["click_url"].replace(linked.links_url, linked.url)
-    assert httpx.get(on_main_port).status_code == 302
+    assert httpx.get(on_main_port, timeout=30).status_code == 302
 
 
 def test_a_links_port_needs_link_keys(deployment):

@@ -9,6 +9,7 @@ import pytest
 from stream_bandit import limits, times
 from stream_bandit.consumer.allocations import AllocationPublisher
 from stream_bandit.consumer.dependencies import Dependencies
+from stream_bandit.kafka.clients import TIMEOUT_SECONDS
 from stream_bandit.local.kafka import KafkaCluster
 from stream_bandit.local.ports import HOST, answers, free_port
 from stream_bandit.local.redis import RedisServer
@@ -39,7 +40,7 @@ def install(deployment):
         Dependencies(deployment.settings, deployment.store, read_installation(deployment.store))
     )
     allocations.offer(stored, posterior)
-    wait_until(lambda: allocations.tick(times.now()) or records(deployment, "allocations"), 20)
+    wait_until(lambda: allocations.tick(times.now()) or records(deployment, "allocations"))
 
 
 def serves_the_winner(http):
@@ -51,34 +52,36 @@ def is_stale(http):
 
 
 def test_redis_stalled_killed_and_wiped(servers, redis, tmp_path):
-    with Deployment(servers.kafka_bootstrap, redis.url, tmp_path) as deployment:
+    # Longer than the client waits, so an answer that waited for Redis would fail here.
+    patient_url = f"{redis.url}?socket_timeout=120"
+    with Deployment(servers.kafka_bootstrap, patient_url, tmp_path) as deployment:
         install(deployment)
-        # Shorter than the service's own wait for Redis, so an answer that waited for it would fail here.
-        with httpx.Client(base_url=deployment.serve(), timeout=1.8) as http:
-            decide(http, "ads", unit="u", arms=["a"])
+        with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
+            wait_until(lambda: decide(http, "ads", unit="u", arms=["a"])[0].get("repeat"))
+            [unchecked] = metric(http, "sticky_unchecked_total")
             redis.process.signal(signal.SIGSTOP)
             try:
                 assert all("repeat" not in decide(http, "ads", unit="u")[0] for _ in range(30))
-                wait_until(lambda: is_stale(http), 10)
+                wait_until(lambda: is_stale(http))
             finally:
                 redis.process.signal(signal.SIGCONT)
-            assert metric(http, "sticky_unchecked_total") == [30]
+            assert metric(http, "sticky_unchecked_total") == [unchecked + 30]
             assert (
-                wait_until(lambda: (one := decide(http, "ads", unit="u")[0]).get("repeat") and one, 10)["arm"]
+                wait_until(lambda: (one := decide(http, "ads", unit="u")[0]).get("repeat") and one)["arm"]
                 == "a"
             )
 
             redis.kill()
-            wait_until(lambda: is_stale(http), 10)
+            wait_until(lambda: is_stale(http))
             assert serves_the_winner(http) and decide(http, "ads", unit="v")
             assert http.get("/readyz").status_code == 200
             assert refusal(http.patch(path_of("ads", "a"), json={}))[0] == 503
             redis.start()
-            wait_until(lambda: not is_stale(http), 10)
+            wait_until(lambda: not is_stale(http))
 
             with deployment.store.client() as client:
                 client.flushall()
-            wait_until(lambda: is_stale(http), 10)
+            wait_until(lambda: is_stale(http))
             assert serves_the_winner(http)
         assert "Traceback" not in deployment.logs()
 
@@ -102,12 +105,12 @@ def test_a_service_starts_from_the_allocations_topic_and_then_follows_redis(serv
         deployment.apply([{"name": "ads", "arms": ["c"]}])
         hashed = read_unit_hasher(deployment.store).text("u")
         redis.stop()
-        with httpx.Client(base_url=deployment.serve()) as http:
+        with httpx.Client(base_url=deployment.serve(), timeout=30) as http:
             assert serves_the_winner(http)
-            assert wait_until(lambda: decide(http, "ads", unit="u")[0].get("unit_hash"), 10) == hashed
+            assert wait_until(lambda: decide(http, "ads", unit="u")[0].get("unit_hash")) == hashed
             assert http.post("/v1/conversions", json={"unit": "u"}).status_code == 202
             redis.start()
-            wait_until(lambda: decide(http, "ads")[0]["arm"] == "c", 10)
+            wait_until(lambda: decide(http, "ads")[0]["arm"] == "c")
 
 
 def test_with_nothing_to_start_from_it_is_alive_but_not_ready(tmp_path):
@@ -115,10 +118,10 @@ def test_with_nothing_to_start_from_it_is_alive_but_not_ready(tmp_path):
     deployment = Deployment(nowhere, f"redis://:hunter2@{nowhere}", tmp_path)
     with (
         deployment.start("serve", "--port", port) as service,
-        httpx.Client(base_url=f"http://{HOST}:{port}") as http,
+        httpx.Client(base_url=f"http://{HOST}:{port}", timeout=30) as http,
     ):
         service.wait_ready(lambda: answers(f"http://{HOST}:{port}/healthz"))
-        wait_until(lambda: nowhere in http.get("/readyz").text, 10)
+        wait_until(lambda: nowhere in http.get("/readyz").text)
         unready = http.post("/v1/decide", json={"experiment": "ads"})
         assert refusal(unready)[0] == refusal(http.get("/readyz"))[0] == 503
         assert "hashes units" in http.post("/v1/conversions", json={"unit": "u"}).text
@@ -135,7 +138,8 @@ def test_kafka_down_and_then_redis_too(redis, tmp_path):
         deployment.configure(link_keys="0123456789abcdef")
         with (
             httpx.Client(base_url=plain, timeout=30) as http,
-            httpx.Client(base_url=deployment.serve(), timeout=2) as linked,
+            # Shorter than the service waits for Kafka, so a link that waited for it would fail here.
+            httpx.Client(base_url=deployment.serve(), timeout=0.9 * TIMEOUT_SECONDS) as linked,
         ):
             [shown] = decide(linked, create(linked, arms=[{"name": "a", "url": "https://shop.example/"}]))
             kafka.kill()
@@ -143,11 +147,11 @@ def test_kafka_down_and_then_redis_too(redis, tmp_path):
             assert linked.get(shown["impression_url"]).status_code == 200
             assert linked.get(shown["click_url"]).headers["location"] == "https://shop.example/"
             clicked_by = times.now()
-            wait_until(lambda: metric(linked, "link_events_queued") == [1, 2], 10)
+            wait_until(lambda: metric(linked, "link_events_queued") == [1, 2])
             for _ in range(limits.QUEUED_DECISIONS // 10_000 + 1):
                 assert http.post("/v1/decide", json={"experiment": "ads", "count": 10_000}).status_code == 200
-            wait_until(lambda: metric(http, "decisions_unpublished_total") == [10_000], 10)
-            wait_until(lambda: metric(http, "decisions_queued") == [limits.QUEUED_DECISIONS], 10)
+            wait_until(lambda: metric(http, "decisions_unpublished_total") == [10_000])
+            wait_until(lambda: metric(http, "decisions_queued") == [limits.QUEUED_DECISIONS])
             assert serves_the_winner(http)
             assert refusal(http.post("/v1/clicks", json={"impression_id": 1}))[0] == 503
 
@@ -155,9 +159,9 @@ def test_kafka_down_and_then_redis_too(redis, tmp_path):
             redis.start()
             wait_until(lambda: metric(http, "decisions_queued") == [0], 60)
             assert metric(http, "decisions_unpublished_total") == [10_300]
-            wait_until(lambda: http.post("/v1/clicks", json={"impression_id": 2}).status_code == 202, 30)
-            assert not is_stale(http)
-            wait_until(lambda: metric(linked, "link_events_queued") == [0, 0], 30)
+            wait_until(lambda: http.post("/v1/clicks", json={"impression_id": 2}).status_code == 202)
+            wait_until(lambda: not is_stale(http))
+            wait_until(lambda: metric(linked, "link_events_queued") == [0, 0])
             assert metric(linked, "link_events_lost_total") == [0, 0]
         clicks = {one["impression_id"]: one for one in records(deployment, "clicks")}
         assert clicks[shown["impression_id"]]["timestamp"] <= clicked_by
@@ -169,6 +173,8 @@ def test_clicks_that_wait_too_long_for_kafka_are_counted_as_lost(deployment):
     deployment.configure(link_keys="0123456789abcdef", remember="8s", grace="1s")
     deployment.init()
     deployment.apply([{"name": "ads", "arms": [{"name": "a", "url": "https://shop.example/"}]}])
-    with httpx.Client(base_url=deployment.serve("--kafka-bootstrap", f"{HOST}:{free_port()}")) as http:
+    with httpx.Client(
+        base_url=deployment.serve("--kafka-bootstrap", f"{HOST}:{free_port()}"), timeout=30
+    ) as http:
         assert http.get(decide(http, "ads")[0]["click_url"]).status_code == 302
-        wait_until(lambda: metric(http, "link_events_lost_total", kind="click") == [2], 10)
+        wait_until(lambda: metric(http, "link_events_lost_total", kind="click") == [2])

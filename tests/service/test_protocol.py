@@ -25,40 +25,56 @@ def ask(http):
 
 @pytest.mark.parametrize("path", ["decide?trace=1", "%64ecide"])
 def test_a_route_is_found_however_its_path_is_written(wire, ask, path):
-    assert wire.ask(post(path, ask)) == 200
-    assert wire.ask(post(path, ask).replace(b"/v1", b"http://localhost/v1")) == 200
+    def answer_to(request):
+        wire.send(request)
+        status, body = wire.answer()
+        return status, [one | {"impression_id": None} for one in body["decisions"]]
+
+    ask = ask | {"arms": ["b"], "count": 2}
+    plain = answer_to(post("decide", ask))
+    assert (plain[0], [one["arm"] for one in plain[1]]) == (200, ["b", "b"])
+    assert answer_to(post(path, ask)) == plain
+    assert answer_to(post(path, ask).replace(b"/v1", b"http://localhost/v1")) == plain
     assert abs(parsedate_to_datetime(wire.headers["date"]).timestamp() - time.time()) < 30
 
 
 def test_pipelined_requests_are_answered_in_order(wire, ask):
     kinds = [
-        (post("clicks", [{"impression_id": "piped"}] * 2), 202, "accepted"),
-        (post("decide", ask), 200, "decisions"),
-        (HEALTH, 200, "status"),
-        (post("decide", ask, *H2C), 200, "decisions"),
-        (post("decide", {"experiment": "missing"}, *H2C, chunked=True), 404, "detail"),
+        (post("clicks", [{"impression_id": "piped"}] * 2), 202, {"accepted": 2}),
+        (post("decide", ask | {"arms": ["a"]}), 200, {"arm": "a"}),
+        (HEALTH, 200, {"status": "ok"}),
+        (post("decide", ask | {"arms": ["b"]}, *H2C), 200, {"arm": "b"}),
+        (post("decide", {"experiment": "missing"}, *H2C, chunked=True), 404, {"field": "experiment"}),
     ]
     for first in range(len(kinds)):
         asked = 2 * (kinds[first:] + kinds[:first])
         wire.send(b"".join(request for request, _, _ in asked))
-        for _, expected, field in asked:
+        for _, expected, fields in asked:
             status, body = wire.answer()
-            assert status == expected and field in body
+            [content] = body.get("decisions", [body])
+            assert (status, {name: content.get(name) for name in fields}) == (expected, fields)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
 @pytest.mark.parametrize("headers", [(), H2C])
 def test_a_request_may_come_in_pieces_or_wait_for_leave_to_go_on(wire, ask, headers, chunked):
+    def arms_answered():
+        status, body = wire.answer()
+        assert status == 200, body
+        return [one["arm"] for one in body["decisions"]]
+
+    ask = ask | {"arms": ["b"], "count": 2}
     request = post("decide", ask, *headers, chunked=chunked)
     for start in range(0, len(request), 9):
         wire.send(request[start : start + 9])
         time.sleep(0.002)
-    assert wire.answer()[0] == 200
+    assert arms_answered() == ["b", "b"]
     request = post("decide", ask, "Expect: 100-continue", *headers, chunked=chunked)
     head, blank, content = request.partition(b"\r\n\r\n")
     wire.send(head + blank)
     assert wire.stream.readline() + wire.stream.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
-    assert wire.ask(content) == 200
+    wire.send(content)
+    assert arms_answered() == ["b", "b"]
 
 
 def test_the_body_of_a_request_to_upgrade_is_never_taken_for_a_request(wire):

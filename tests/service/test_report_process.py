@@ -41,4 +41,4 @@ def test_the_process_ends_with_the_service(deployment, workers, number):
     _, reporter = serve_a_report(deployment, "--workers", workers)
     service = psutil.Process(deployment.processes[-1].pid)
     service.send_signal(number)
-    wait_until(lambda: has_ended(reporter) and has_ended(service), 20)
+    wait_until(lambda: has_ended(reporter) and has_ended(service))

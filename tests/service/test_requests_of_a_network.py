@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.list_regret import live_regret
 from stream_bandit import Decider, Publisher
 from tests.analysis.commands import in_process
 from tests.service.calls import create, decide, path_of
@@ -24,8 +23,15 @@ def forward(deployment, decisions, clicked, **click):
 
 
 def test_worse_ads_on_a_premium_placement_do_not_take_it(deployment, service):
-    # Random choice loses 0.17 here, and pooled rates lose more.
-    assert live_regret(deployment, str(service.base_url).rstrip("/"), False, 0, 10) < 0.12
+    """`poor` runs only on the premium placement, which no request names. It has half of `good`'s clicks there."""
+    name, rng = create(service, arms=["good", "poor"]), np.random.default_rng(0)
+    premium = decide(service, name, arms=["good", "poor"], count=3000)
+    ordinary = decide(service, name, arms=["good"], count=9000)
+    rates = {one["impression_id"]: {"good": 0.4, "poor": 0.2}[one["arm"]] for one in premium}
+    forward(deployment, premium + ordinary, lambda one: rng.random() < rates.get(one["impression_id"], 0.01))
+    good, poor = deployment.report(name)["arms"]
+    assert good["rate"] < poor["rate"] and good["mean"] > 1.25 * poor["mean"]
+    wait_until(lambda: sum(one["arm"] == "good" for one in decide(service, name, count=1000)) > 900)
 
 
 def test_value_is_earned_at_the_bids_of_the_time(deployment, service):
@@ -48,7 +54,7 @@ def test_value_is_earned_at_the_bids_of_the_time(deployment, service):
     )
     shown = sum(one["arm"] == "a" for one in asked)
     earned = {"a": 0.25 * shown + 0.2, "b": 0.4 * (600 - shown), "unlisted": 0}
-    wait_until(lambda: deployment.report(name)["winner"] == "b", 20)
+    wait_until(lambda: deployment.report(name)["winner"] == "b")
 
     service.patch(path_of(name, "a"), json={"value": 9}).raise_for_status()
     report = deployment.report(name)
@@ -60,17 +66,20 @@ def test_value_is_earned_at_the_bids_of_the_time(deployment, service):
 
 def test_a_sticky_experiment_has_its_verdict_and_gains(deployment, service):
     fields = {"sticky": "1d", "window": "1s", "policy": "uniform", "holdout": {"arm": "b", "share": 0.2}}
-    name, rng = create(service, arms=["a", "b"], **fields), np.random.default_rng(0)
+    name = create(service, arms=["a", "b"], **fields)
     decisions = [
         one | {"timestamp": 1.7e9} for unit in range(400) for one in decide(service, name, unit=unit, count=5)
     ]
-    forward(
-        deployment, decisions, lambda one: rng.random() < {"a": 0.6, "b": 0.2}[one["arm"]], timestamp=1.7e9
-    )
-    wait_until(lambda: deployment.report(name)["winner"] == "a", 20)
+    # Which of a unit's five impressions are clicked. Only the first has a propensity, and so decides the verdict.
+    turns = {"a": (0, 1, 2), "b": (4,)}
+    clicked = {one["impression_id"] for at, one in enumerate(decisions) if at % 5 in turns[one["arm"]]}
+    forward(deployment, decisions, lambda one: one["impression_id"] in clicked, timestamp=1.7e9)
+    wait_until(lambda: deployment.report(name)["winner"] == "a")
     report = deployment.report(name)
     assert report["warnings"] == [] and report["gain_over_even_split"]["value"] == 0
-    assert report["gain_over_holdout"]["value"] == pytest.approx(1600 * 0.2, rel=0.4)
+    assert report["gain_over_holdout"]["value"] == pytest.approx(
+        2 * sum(one["arm"] == "a" for one in decisions[::5])
+    )
 
 
 def test_a_decider_s_decisions_teach_outcomes_fairly(deployment, service):
@@ -89,7 +98,7 @@ def test_a_decider_s_decisions_teach_outcomes_fairly(deployment, service):
         deployment.drain()
         good, poor = deployment.report(name)["arms"]
         assert good["rate"] < poor["rate"] and good["mean"] > 1.25 * poor["mean"]
-        wait_until(lambda: sum(one.arm == "good" for one in decider.decide_many(name, 1000)) > 800, 20)
+        wait_until(lambda: sum(one.arm == "good" for one in decider.decide_many(name, 1000)) > 800)
 
 
 def test_the_kernel_compiles_where_nothing_can_be_cached():

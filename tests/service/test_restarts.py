@@ -119,9 +119,10 @@ def test_stopping_answers_idle_unfinished_and_unaccepted_connections(ads):
 def test_a_stop_delay_fails_readiness_and_goes_on_serving(ads):
     ads.configure(stop_delay="4s")
     url, service = ads.serve(), ads.processes[-1]
-    signalled_at = time.monotonic()
-    service.signal(signal.SIGTERM)
-    wait_until(lambda: httpx.get(f"{url}/readyz").status_code == 503)
+    with httpx.Client(base_url=url, timeout=30) as http:
+        signalled_at = time.monotonic()
+        service.signal(signal.SIGTERM)
+        wait_until(lambda: http.get("/readyz").status_code == 503)
     with Wire(url) as wire:
         assert wire.ask(DECIDE) == wire.ask(HEALTH) == 200
     assert service.wait() == 0 and time.monotonic() - signalled_at >= 4

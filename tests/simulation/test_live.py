@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +26,12 @@ def decide(service, name, count):
     return service.post("/v1/decide", json={"experiment": name, "count": count}).json().get("decisions", [])
 
 
+def estimates_of(service, name):
+    """The rates by which the service is deciding."""
+    slate = service.post("/v1/decide", json={"experiment": name, "slots": 4}).json()["decisions"]
+    return {decision["arm"]: decision["rate"] for decision in slate}
+
+
 def share_of(service, name, arm):
     return sum(decision["arm"] == arm for decision in decide(service, name, 1000)) / 1000
 
@@ -45,18 +50,21 @@ def test_live_regret_agrees_with_the_simulator(deployment, service):
     rates, steps, impressions = {"a": 0.10, "b": 0.13, "c": 0.16, "d": 0.20}, 10, 150
     names, rng = [f"run-{index}" for index in range(16)], np.random.default_rng(0)
     deployment.apply([{"name": name, "arms": list(rates)} for name in names])
-    wait_until(lambda: all(decide(service, name, 1) for name in names), 20)
+    wait_until(lambda: all(decide(service, name, 1) for name in names))
     lost = np.zeros(len(names))
     for _ in range(steps):
         decisions = [decision for name in names for decision in decide(service, name, impressions)]
         chances = np.array([rates[decision["arm"]] for decision in decisions])
         lost += (1 - chances / 0.2).reshape(len(names), impressions).mean(1) / steps
         clicked = (rng.random(len(chances)) < chances).nonzero()[0]
-        deployment.send("impressions", decisions)
+        before = [estimates_of(service, name) for name in names]
+        # Clicks wait in the join for their impressions, so the two are counted together.
         deployment.send("clicks", [{"impression_id": decisions[index]["impression_id"]} for index in clicked])
+        deployment.send("impressions", decisions)
         deployment.drain()
-        # The simulator's policy knows each step before the next; the service hears of it within this time.
-        time.sleep(1)
+        # The simulator's policy knows each step before the next, so the service must have heard of it too.
+        for name, old in zip(names, before, strict=True):
+            wait_until(lambda name=name, old=old: estimates_of(service, name) != old)
 
     world = replace(
         world_of(np.array([*rates.values()]), steps), impressions=impressions, step=SECOND, median_delay=50
@@ -89,7 +97,7 @@ def test_the_documented_rewards_through_kafka(deployment, service):
             arm = arms_of(service, name)[expected["arm"]]
             return {field: arm[field] for field in expected} == pytest.approx(expected, abs=0.005)
 
-        wait_until(is_reported, 20)
+        wait_until(is_reported)
 
 
 def test_a_burst_a_backfill_exclusion_and_a_freeze_across_a_restart(deployment, service):
@@ -99,21 +107,21 @@ def test_a_burst_a_backfill_exclusion_and_a_freeze_across_a_restart(deployment, 
     for arm, clicks in ("a", 9), ("b", 45):
         send(deployment, "burst", arm, 300, clicks)
         send(deployment, "home-banner", arm, 300, clicks, now - 1000 * DAY)
-    wait_until(lambda: min(share_of(service, name, "b") for name in ("burst", "home-banner")) > 0.95, 30)
+    wait_until(lambda: min(share_of(service, name, "b") for name in ("burst", "home-banner")) > 0.95)
 
     bad_hour = times.parse_time("2026-03-01T10:00:00Z")
     for arm, clicks in ("a", 1800), ("b", 300):
         send(deployment, "home-banner", arm, 2000, clicks, bad_hour)
-    wait_until(lambda: share_of(service, "home-banner", "a") > 0.9, 20)
+    wait_until(lambda: share_of(service, "home-banner", "a") > 0.9)
     exclude, undo = (
         shlex.split(line)[1:]
         for line in dict(code_blocks("docs/maths.md", "Excluding a period"))["sh"].splitlines()
     )
     assert "Excluded: 2026-03-01T00:00:00Z to 2026-03-02T00:00:00Z" in deployment.cli(*exclude).stdout
-    wait_until(lambda: share_of(service, "home-banner", "b") > 0.95, 20)
+    wait_until(lambda: share_of(service, "home-banner", "b") > 0.95)
     assert arms_of(service, "home-banner")["a"]["clicks"] == 1809
     assert "Nothing is excluded" in deployment.cli(*undo).stdout
-    wait_until(lambda: share_of(service, "home-banner", "a") > 0.9, 20)
+    wait_until(lambda: share_of(service, "home-banner", "a") > 0.9)
 
     deployment.apply([{**plain, "name": "burst", "frozen": True}])
     deployment.processes[0].stop()
@@ -121,8 +129,8 @@ def test_a_burst_a_backfill_exclusion_and_a_freeze_across_a_restart(deployment, 
     send(deployment, "home-banner", "a", 16_000, 1, bad_hour)
     deployment.start("consume")
     deployment.drain()
-    wait_until(lambda: share_of(service, "home-banner", "b") > 0.9, 20)
+    wait_until(lambda: share_of(service, "home-banner", "b") > 0.9)
     assert share_of(service, "burst", "b") > 0.95
     assert arms_of(service, "burst")["a"]["clicks"] == 1809
     deployment.apply([{**plain, "name": "burst", "frozen": False}])
-    wait_until(lambda: arms_of(service, "burst")["a"]["mean"] > 0.5, 20)
+    wait_until(lambda: arms_of(service, "burst")["a"]["mean"] > 0.5)

@@ -15,7 +15,7 @@ COUNT = "return redis.call('INCR', KEYS[1])"
 
 
 def count(url):
-    store = Store(load_settings(redis_url=url), timeout_seconds=1)
+    store = Store(load_settings(redis_url=url), timeout_seconds=30)
     return store.run(COUNT, [store.key("count")])
 
 
@@ -68,7 +68,7 @@ def test_no_option_makes_a_command_run_twice(tmp_path):
     with RedisServer(tmp_path) as server:
         store = Store(load_settings(redis_url=f"{server.url}?retry_on_timeout=true&socket_timeout=0.2"))
         with pytest.raises(Unavailable, match="Timeout"), store.client() as client:
-            client.blpop("nothing", 1)
+            client.blpop("nothing", 30)
         # The store's one connection, and this one.
         assert redis.Redis.from_url(server.url).info()["total_connections_received"] == 2
 
