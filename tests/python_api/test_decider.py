@@ -110,15 +110,18 @@ with Decider() as decider, Publisher() as publisher:
             publisher.impression(decision)
         return "".join(decision.arm for decision in decisions)
 
+    def refreshes():
+        since = time.monotonic()
+        while time.monotonic() < since + 30:
+            if time.monotonic() - decider.snapshot_age > since:
+                return True
+            time.sleep(0.01)
+        return False
+
     show(40)
     for _ in range(2):
         if os.fork() == 0:
-            forked_at, arms = time.monotonic(), show(40)
-            while not (refreshed := time.monotonic() - decider.snapshot_age > forked_at):
-                if time.monotonic() > forked_at + 30:
-                    break
-                time.sleep(0.01)
-            os.write(1, f"{json.dumps([arms, refreshed])}\\n".encode())
+            os.write(1, f"{json.dumps([show(40), refreshes() and refreshes()])}\\n".encode())
             sys.exit()
     assert [os.wait()[1], os.wait()[1]] == [0, 0]
     print(json.dumps([show(40), None]))
@@ -132,7 +135,7 @@ def test_forked_children_each_refresh_and_share_no_ids_or_draws(deployment, deci
     assert (done.returncode, done.stderr) == (0, b"")
     arms, refreshed = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
     assert len(set(arms)) == 3
-    assert refreshed[:2] == (True, True), "each child must refresh its own snapshots"
+    assert refreshed[:2] == (True, True), "each child must go on refreshing its own snapshots"
     ids = [one["impression_id"] for one in records(deployment, "impressions")]
     assert len(ids) == len(set(ids)) == 160
 
