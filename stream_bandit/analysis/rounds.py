@@ -14,6 +14,7 @@ import numpy as np
 from stream_bandit.arrays import Bools, Floats, Ints, ratio, run_starts, sum_by
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.outliers import lone_outlier
+from stream_bandit.counts.places import POOLED
 from stream_bandit.counts.retirement import MERGED_ARMS
 from stream_bandit.counts.table import OTHER, Counts
 from stream_bandit.experiments.definition import Experiment
@@ -174,7 +175,9 @@ def rounds_of(experiment: Experiment, counts: Counts) -> Rounds:
     worth = np.where(valued, by_bucket(columns.EARNED), reward * factor)
     stratum, round_start = round_keys >> _TIME_BITS, (round_keys & ((1 << _TIME_BITS) - 1)) * buckets.FINEST
     width = buckets.widths(round_start, counts.folded_at)
-    traits = np.array([(*kind[3:], OTHER in kind[:2]) for kind in strata], np.bool_).reshape(-1, 3)[stratum]
+    traits = np.array(
+        [(*kind[3:], OTHER in kind[:2] or kind[1] == POOLED) for kind in strata], np.bool_
+    ).reshape(-1, 3)[stratum]
     rounds = Rounds(
         arms=list(arms),
         stratum=stratum,

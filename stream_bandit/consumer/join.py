@@ -14,7 +14,7 @@ from stream_bandit.consumer.forwarder import Forwarder
 from stream_bandit.consumer.losses import mark_of
 from stream_bandit.consumer.memory_limit import MemoryLimit
 from stream_bandit.join import batch
-from stream_bandit.join.changes import to_counts
+from stream_bandit.join.deltas import to_counts
 from stream_bandit.join.labels import Labels
 from stream_bandit.join.partition import PartitionJoin, Step
 from stream_bandit.kafka.cluster import Partition

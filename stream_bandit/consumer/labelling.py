@@ -14,6 +14,7 @@ from stream_bandit.consumer.admission import EXEMPT, Admission
 from stream_bandit.consumer.context_reader import ContextReader
 from stream_bandit.consumer.memo import Memo, RowMemo
 from stream_bandit.consumer.used_fields import UsedFields
+from stream_bandit.counts.places import POOLED
 from stream_bandit.counts.retirement import STAND_INS
 from stream_bandit.counts.table import OTHER, Cell
 from stream_bandit.events.columns import ImpressionColumns
@@ -222,6 +223,7 @@ class Labeller:
                 Label(Kind.IMPRESSION, lifetime, "", _ENDED_GENERATION, Cell(""), experiment.window)
             )
         placement = context_text(named_placement) or list_name or ""
+        placement = OTHER if placement == POOLED else placement
         arm = OTHER if arm in STAND_INS else str(arm)
         reader = self._reader_of(stored) if experiment.is_contextual and arm != OTHER else None
         label = Label(

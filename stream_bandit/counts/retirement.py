@@ -10,6 +10,7 @@ from stream_bandit import limits
 from stream_bandit.arrays import Bools, Floats, Ints, sum_by, sum_by_key
 from stream_bandit.counts import buckets, columns
 from stream_bandit.counts.pairs import FIELD, Pairs, nodes_of
+from stream_bandit.counts.places import POOLED
 from stream_bandit.counts.table import OTHER, Cell, Counts, pack_keys, unpack_keys
 from stream_bandit.times import DAY
 
@@ -50,7 +51,7 @@ def retire(counts: Counts, window: int, spared: Collection[str]) -> tuple[Counts
     )
     arms_out = _leaving(arms, busyness, limits.UNLISTED_ARMS, {*spared, *STAND_INS})
     segments_out = _leaving(segments, busyness, limits.SEGMENTS, {"", OTHER})
-    placements_out = _leaving(placements, busyness, limits.PLACEMENTS, {"", OTHER}, learned)
+    placements_out = _leaving(placements, busyness, limits.PLACEMENTS, {"", OTHER, POOLED}, learned)
     if not (arms_out | segments_out | placements_out).any():
         return counts, None
 
@@ -70,6 +71,9 @@ def retire(counts: Counts, window: int, spared: Collection[str]) -> tuple[Counts
     if counts.pairs:
         gone = nodes_of((counts.cells[at].segment, arms[at]) for at in (arms_out | segments_out).nonzero()[0])
         staying.pairs = _without_nodes(counts.pairs, gone, _nodes(staying), since)
+    if counts.places and (arms_out | segments_out).any():
+        old, new = (nodes_of((one.segment, one.arm) for one in some) for some in (counts.cells, cells))
+        staying.places = counts.places.with_nodes_merged(old, new)
     if not arms_out.any():
         return staying, None
     staying.add(_merged_arms(counts, cells, arms_out))

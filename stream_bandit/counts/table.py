@@ -11,6 +11,7 @@ from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts, sum_by_ke
 from stream_bandit.counts import buckets
 from stream_bandit.counts.contexts import ContextCounts
 from stream_bandit.counts.pairs import Pairs
+from stream_bandit.counts.places import PlaceCounts
 from stream_bandit.times import MINUTE
 
 # A key packs column, cell and bucket into one integer, in that order, so that a column is one slice.
@@ -61,6 +62,7 @@ class _Encoded(msgspec.Struct):
     folded_at: int
     contexts: bytes | None
     pairs: list[bytes] | None = None
+    places: bytes | None = None
 
 
 class _EncodedInLayout1(_Encoded, array_like=True):
@@ -95,9 +97,10 @@ class Counts:
         folded_at: int = 0,
         contexts: ContextCounts | None = None,
         pairs: Pairs | None = None,
+        places: PlaceCounts | None = None,
     ) -> None:
         """`keys` are sorted and distinct. Only a contextual experiment has `contexts`, and only clicks on
-        impressions with a rival make `pairs`."""
+        impressions with a rival make `pairs`. Only pooled cells have `places`."""
         self.cells = list(cells)
         self.columns = list(columns)
         self.keys = np.empty(0, np.int64) if keys is None else keys
@@ -105,6 +108,7 @@ class Counts:
         self.folded_at = folded_at
         self.contexts = contexts
         self.pairs = pairs
+        self.places = places
         self._cell_indexes: dict[Cell, int] = {}
 
     @classmethod
@@ -133,12 +137,21 @@ class Counts:
     @property
     def nbytes(self) -> int:
         return sum(
-            part.nbytes for part in (self.keys, self.values, self.contexts, self.pairs) if part is not None
+            part.nbytes
+            for part in (self.keys, self.values, self.contexts, self.pairs, self.places)
+            if part is not None
         )
 
     def copy(self) -> Counts:
         return Counts(
-            self.cells, self.columns, self.keys, self.values, self.folded_at, self.contexts, self.pairs
+            self.cells,
+            self.columns,
+            self.keys,
+            self.values,
+            self.folded_at,
+            self.contexts,
+            self.pairs,
+            self.places,
         )
 
     def add(self, *others: Counts) -> None:
@@ -151,6 +164,8 @@ class Counts:
             self.contexts = ContextCounts.sum([self.contexts, *contexts] if self.contexts else contexts)
         if pairs := [other.pairs for other in others if other.pairs]:
             self.pairs = Pairs.joined([self.pairs, *pairs] if self.pairs else pairs)
+        if places := [other.places for other in others if other.places]:
+            self.places = PlaceCounts.sum([self.places, *places] if self.places else places)
         column_indexes = {name: index for index, name in enumerate(self.columns)}
         columns = _indexes_of(
             [name for other in others for name in other.columns], self.columns, column_indexes
@@ -181,6 +196,8 @@ class Counts:
             self.contexts = self.contexts.folded(horizon, edges)
         if self.pairs:
             self.pairs = self.pairs.folded(horizon, edges)
+        if self.places:
+            self.places = self.places.folded(horizon, edges)
         folded = buckets.fold(start, horizon, edges)
         if (folded != start).any():
             self.keys, self.values = sum_by_key(pack_keys(column, cell, folded), self.values)
@@ -206,8 +223,9 @@ class Counts:
         arrays = self.keys.tobytes(), self.values.tobytes()
         contexts = self.contexts.encode() if self.contexts else None
         pairs = self.pairs.encode() if self.pairs else None
+        places = self.places.encode() if self.places else None
         return msgspec.msgpack.encode(
-            _Encoded(self.cells, self.columns, *arrays, self.folded_at, contexts, pairs)
+            _Encoded(self.cells, self.columns, *arrays, self.folded_at, contexts, pairs, places)
         )
 
     @classmethod
@@ -216,7 +234,8 @@ class Counts:
         keys, values = np.frombuffer(stored.keys, np.int64), np.frombuffer(stored.values, np.float64)
         contexts = ContextCounts.decode(stored.contexts) if stored.contexts else None
         pairs = Pairs.decode(stored.pairs) if stored.pairs else None
-        return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts, pairs)
+        places = PlaceCounts.decode(stored.places) if stored.places else None
+        return cls(stored.cells, stored.columns, keys, values, stored.folded_at, contexts, pairs, places)
 
     def _entries_of(self, name: str) -> slice:
         if name not in self.columns:

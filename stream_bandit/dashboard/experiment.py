@@ -10,8 +10,9 @@ from stream_bandit import times
 from stream_bandit.analysis.reading import Results, find_experiment, read_results
 from stream_bandit.analysis.report import abridged
 from stream_bandit.analysis.shapes import UNLEARNED, Report
-from stream_bandit.arrays import Floats
+from stream_bandit.arrays import Floats, sum_by
 from stream_bandit.counts import columns
+from stream_bandit.counts.places import POOLED
 from stream_bandit.counts.table import Counts
 from stream_bandit.dashboard.changes import ShownChange, shown_change
 from stream_bandit.dashboard.health import Health, why_idle
@@ -131,6 +132,13 @@ def _placements(counts: Counts) -> list[Placement]:
     for name, totals in ((columns.IMPRESSIONS, shown), (columns.CLICKS, clicked)):
         for cell, total in zip(counts.cells, counts.total(name).tolist(), strict=True):
             totals[cell.placement] += round(total)
+    if counts.places:
+        del shown[POOLED]
+        names, rows = counts.places.placements, counts.places.rows()
+        for values, totals in ((rows.impressions, shown), (rows.clicks, clicked)):
+            totals.update(
+                dict(zip(names, map(round, sum_by(rows.placement, values, len(names))), strict=True))
+            )
     found = [Placement(name, impressions, clicked[name]) for name, impressions in (+shown).most_common()]
     return found if any(one.placement for one in found) else []
 

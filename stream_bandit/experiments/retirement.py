@@ -1,9 +1,12 @@
 """What an experiment's definition says about what may leave its counts."""
 
+from stream_bandit.counts.columns import CLICKS, CONVERTED
 from stream_bandit.counts.early_days import merge_early_days
+from stream_bandit.counts.pooling import pool
 from stream_bandit.counts.retirement import retire
 from stream_bandit.counts.table import Counts
 from stream_bandit.experiments.definition import Experiment
+from stream_bandit.rewards import REWARDS
 from stream_bandit.times import DAY
 
 # Merged days count as endlessly old, so they must have faded to nothing first.
@@ -12,6 +15,8 @@ _HALF_LIVES = 12
 
 def retire_idle(experiment: Experiment, counts: Counts) -> tuple[Counts, Counts | None]:
     """The counts that stay, and the daily totals that they no longer show. `counts` are folded."""
+    events = REWARDS[experiment.reward].events
+    counts = pool(counts, CONVERTED if experiment.is_paid_by_conversions and events == CLICKS else events)
     spared = set(experiment.live_arms(counts.folded_at))
     if experiment.holdout:
         spared.add(experiment.holdout.arm)

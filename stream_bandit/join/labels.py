@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_bandit.arrays import Bools, Ints
+from stream_bandit.counts import pooling
 from stream_bandit.counts.details import arm_key
-from stream_bandit.counts.pairs import segment_key
+from stream_bandit.counts.pairs import node_of, segment_key
 from stream_bandit.counts.table import Cell
 from stream_bandit.counts.terms import FeatureShape
 from stream_bandit.events import digest
@@ -104,7 +105,7 @@ class Labels:
 
     def __init__(self) -> None:
         self.encoded: list[bytes] = []
-        self._integers = np.empty((11, 0), np.int64)
+        self._integers = np.empty((13, 0), np.int64)
         self._flags = np.empty((4, 0), np.bool_)
         self._free: list[int] = []
         self._grow(1)
@@ -125,6 +126,8 @@ class Labels:
         self._generation_of_cell = np.empty(0, np.int64)
         # For each generation, its number and those of its cells.
         self._cell_numbers: dict[str, tuple[int, dict[Cell, int]]] = {}
+        self.placements: dict[str, int] = {}
+        self._is_pooled, self._cells_when_judged = np.zeros(0, np.bool_), 0
         self._numbers: dict[bytes, int] = {}
         self._free = (~used).nonzero()[0].tolist()
         for number in self._free:
@@ -149,6 +152,33 @@ class Labels:
         distinct, which = np.unique(numbers, return_inverse=True)
         return self.number([change(self[number]).encode() for number in distinct.tolist()])[which]
 
+    def counted_cells(self, numbers: NDArray[np.int32]) -> tuple[Ints, Bools]:
+        """The cells that these labels' impressions are counted in, and which of those are pooled."""
+        cells = self.cell[numbers]
+        if not self._is_pooled.any():
+            return cells, np.zeros(len(cells), np.bool_)
+        is_pooled = self._is_pooled.take(self.generation_of_cell[cells], mode="clip")
+        for number in np.unique(numbers[is_pooled & (self._pooled_cell[numbers] < 0)]).tolist():
+            cell, owner = self.cells[self.cell[number]], self._generation_of_cell[self.cell[number]]
+            self._pooled_cell[number] = self._number_cell(self.generations[owner], pooling.pooled_cell(cell))
+            self.placement[number] = self.placements.setdefault(cell.placement, len(self.placements))
+        return np.where(is_pooled, self._pooled_cell[numbers], cells), is_pooled
+
+    def judge_pooling(self) -> None:
+        """Pools the generations that have too many cells for their arms and segments. The last entry stands for
+        those that come later."""
+        if len(self.cells) <= max(pooling.MOST_CELLS_APART, self._cells_when_judged * 5 // 4):
+            return
+        known = np.fromiter(self._numbers.values(), np.int64)
+        known = known[self.cell[known] >= 0]
+        known = known[np.unique(self.cell[known], return_index=True)[1]]
+        owner, size = self.generation_of_cell[self.cell[known]], len(self.generations) + 1
+        nodes = np.unique(owner << 32 | node_of(self.arm_key[known], self.segment_key[known]))
+        least = np.maximum(
+            pooling.LEAST_GAIN * np.bincount(nodes >> 32, minlength=size), pooling.MOST_CELLS_APART
+        )
+        self._is_pooled, self._cells_when_judged = np.bincount(owner, minlength=size) > least, len(self.cells)
+
     def _grow(self, count: int) -> None:
         if count <= 0:
             return
@@ -158,7 +188,9 @@ class Labels:
         self._integers = integers = np.pad(self._integers, [(0, 0), (0, count)])
         self._flags = np.pad(self._flags, [(0, 0), (0, count)])
         self.kind, self.reward, self.lifetime, self.wait, self.window, self.conversion_window = integers[:6]
-        self.cell, self.position, self.arm_key, self.segment_key, self.held_for = integers[6:]
+        self.cell, self.position, self.arm_key, self.segment_key, self.held_for = integers[6:11]
+        # Only for labels that have been pooled, and else -1.
+        self.placement, self._pooled_cell = integers[11:]
         self.is_valued, self.is_discounted, self.is_contextual, self.is_paid_by_conversions = self._flags
 
     def _learn(self, encoded: dict[int, bytes]) -> None:
@@ -177,6 +209,7 @@ class Labels:
         self.is_contextual[at] = [one.features is not None for one in labels]
         self.is_paid_by_conversions[at] = [one.is_paid_by_conversions for one in labels]
         self.cell[at] = [self._number_cell(one.generation, one.cell) if one.cell else -1 for one in labels]
+        self._pooled_cell[at] = -1
         self.position[at] = [one.position for one in cells]
         self.arm_key[at] = [arm_key(one.arm) for one in cells]
         self.segment_key[at] = [segment_key(one.segment) for one in cells]

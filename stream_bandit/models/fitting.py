@@ -13,6 +13,7 @@ from stream_bandit.models.contextual.fitting import fit_weights
 from stream_bandit.models.factors import Factors
 from stream_bandit.models.learning import learn
 from stream_bandit.models.observations import has_impressions, teaching, weighed
+from stream_bandit.models.places import pooled_levels
 from stream_bandit.models.posterior import WHOLE, Posterior
 from stream_bandit.rewards import REWARDS
 
@@ -88,8 +89,9 @@ def _conjugate_update(experiment: Experiment, posterior: Posterior, delta: Count
 
 
 def _request_levels(factors: Factors, delta: Counts) -> Floats:
-    """By cell, the mean factor of its impressions' placement and predictions."""
+    """By cell, the mean factor of its impressions' placement and predictions, and of a pooled one's positions."""
     levels = np.array([factors.placements.get(cell.placement, 1.0) for cell in delta.cells])
+    levels *= pooled_levels(factors, delta)
     if factors.standard_prediction:
         typical, own = (ratio(delta.total(PREDICTIONS[end]), delta.total(PREDICTED)) for end in (0, -1))
         predicted = typical ** (1 - factors.trust) * own**factors.trust

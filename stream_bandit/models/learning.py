@@ -10,6 +10,7 @@ The arms' rates then come from events and exposure (`drift`), by segment if ther
 corrected by their contests (`rivals`).
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from stream_bandit.models.factors import Factors
 from stream_bandit.models.levels import PlaceLevels, outages, period_levels, place_levels
 from stream_bandit.models.observations import Exposure, delay_histogram, numbered, observe, table_of
 from stream_bandit.models.odd_rewards import with_odd_reward_capped
+from stream_bandit.models.places import Places, places_of
 from stream_bandit.models.posterior import WHOLE, Layout, Posterior
 from stream_bandit.models.predictions import PredictionSums, fit_predictions
 from stream_bandit.models.priors import RatePrior, evidence_weights, learn_prior
@@ -131,26 +133,32 @@ class _ExposureModel:
         self.exposure *= effects.exposure_factors
         self._fit_levels_and_prior()
 
+    @cached_property
+    def places(self) -> Places:
+        return places_of(self.counts, self.entries, self.arm, self.factors.standard_prediction)
+
     def allow_for_placements(self) -> None:
         """Unlike positions, they add no variance: arms that never meet need not be told apart."""
-        names, placement = numbered([cell.placement for cell in self.counts.cells])
-        if len(names) > 1:
-            levels = self._allow_for_places(placement, len(names), standard=None).levels
+        if len(names := self.places.placements) > 1:
+            levels = self._allow_for_places(self.places.placement, len(names), standard=None).levels
             self.factors.placements = dict(zip(names, levels.tolist(), strict=True))
 
     def allow_for_positions(self) -> None:
-        positions, position = numbered([cell.position for cell in self.counts.cells])
-        if len(positions) > 1:
-            levels, self.position_variance = self._allow_for_places(position, len(positions), standard=0)
+        if len(positions := self.places.positions) > 1:
+            levels, self.position_variance = self._allow_for_places(
+                self.places.position, len(positions), standard=0
+            )
             self.factors.positions = tuple(np.interp(range(positions[-1] + 1), positions, levels).tolist())
 
-    def _allow_for_places(self, place: Ints, places: int, standard: int | None) -> PlaceLevels:
-        """`place` is by cell. Levels are relative to the `standard` place's, or else to their mean."""
-        entry, shape = place[self.cell], (len(self.arms), places)
-        exposure = table_of(self.arm, entry, self.exposure * self.levels[self.bucket], shape)
-        levels, variance = place_levels(table_of(self.arm, entry, self.events, shape), exposure, self.prior)
+    def _allow_for_places(self, place: Ints, count: int, standard: int | None) -> PlaceLevels:
+        """`place` is by row of `places`. Levels are relative to the `standard` place's, or else to their mean."""
+        rows, shape = self.places, (len(self.arms), count)
+        exposure = rows.divide(self.exposure * self.levels[self.bucket], rows.exposure_share)
+        exposure = table_of(rows.arm, place, exposure, shape)
+        events = table_of(rows.arm, place, rows.divide(self.events, rows.event_share), shape)
+        levels, variance = place_levels(events, exposure, self.prior)
         levels /= np.average(levels, weights=exposure.sum(0) + 1e-9) if standard is None else levels[standard]
-        self.exposure *= levels[entry]
+        self.exposure *= rows.scale(levels[place])
         self._fit_levels_and_prior()
         return PlaceLevels(levels, variance)
 

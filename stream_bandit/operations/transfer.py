@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from stream_bandit.counts.contexts import ContextCounts
 from stream_bandit.counts.pairs import Pairs
+from stream_bandit.counts.places import PlaceCounts
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.errors import BanditError, InvalidInput, describe_invalid
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
@@ -67,8 +68,10 @@ class _Exported(msgspec.Struct):
     # Of a frozen experiment, which its counts no longer give.
     posterior: bytes | None = None
     version: str | None = None
-    # Each is an Entry, which has a format of its own.
+    # Each is a HistoryEntry, which has a format of its own.
     history: list[msgspec.Raw] = []
+    # Where pooled cells were shown, as it is stored.
+    places: bytes | None = None
 
 
 class _Imported(NamedTuple):
@@ -158,6 +161,7 @@ def _export(store: Store, stored: StoredExperiment, counts: Counts, retired: Cou
         posterior.encode() if posterior else None,
         stored.version,
         [msgspec.Raw(msgspec.json.encode(one)) for one in read_history(store, stored.definition.name)],
+        counts.places.encode() if counts.places else None,
     )
 
 
@@ -191,6 +195,7 @@ def _restore(exported: _Exported, version: int) -> _Imported:
     retired = _counts_in(exported.retired, definition.name) if exported.retired else None
     counts.contexts = ContextCounts.decode(exported.contexts) if exported.contexts else None
     counts.pairs = Pairs.decode(exported.pairs) if exported.pairs else None
+    counts.places = PlaceCounts.decode(exported.places) if exported.places else None
     stored = StoredExperiment(
         definition=definition, generation=new_version(), version=new_version(), archived=exported.archived
     )

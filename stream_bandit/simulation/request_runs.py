@@ -19,8 +19,8 @@ from stream_bandit.events.features import Features
 from stream_bandit.experiments.definition import Experiment, StoredExperiment
 from stream_bandit.join import batch
 from stream_bandit.join.bots import BusyUnits
-from stream_bandit.join.changes import to_counts
 from stream_bandit.join.contexts import NO_CONTEXTS, Contexts
+from stream_bandit.join.deltas import to_counts
 from stream_bandit.join.forwarding import forwarded_batch
 from stream_bandit.join.labels import Kind, Label, Labels, cell_of, discounted
 from stream_bandit.join.partition import JoinState, PartitionJoin

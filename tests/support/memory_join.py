@@ -10,8 +10,8 @@ from stream_bandit.counts import columns
 from stream_bandit.counts.details import DETAILS
 from stream_bandit.counts.table import Cell, Counts
 from stream_bandit.join import batch
-from stream_bandit.join.changes import to_counts
 from stream_bandit.join.contexts import Contexts
+from stream_bandit.join.deltas import to_counts
 from stream_bandit.join.forwarding import forwarded_batch
 from stream_bandit.join.labels import Kind, Label, Labels
 from stream_bandit.join.partition import JoinState, PartitionJoin
