@@ -32,8 +32,8 @@ _QUIET_REFITS = times.SECOND, 10 * times.MINUTE
 _BACKLOG_UPDATE_SECONDS = 5.0
 _SWEEP_SECONDS = 600
 _MOST_PROBLEMS = 20
-# Half of the largest value that Redis takes by default.
-_LARGE_COUNTS_BYTES = 256 << 20
+# Three quarters of the largest value that Redis takes by default.
+_LARGE_COUNTS_BYTES = 384 << 20
 
 
 @dataclass
@@ -192,6 +192,6 @@ def _size_warning(counts: Counts) -> str | None:
     if counts.nbytes < _LARGE_COUNTS_BYTES:
         return None
     return (
-        f"its counts take {counts.nbytes >> 20} MiB, in {len(counts.cells):,} combinations of arm, segment, placement "
-        "and position, and Redis takes at most 512 MiB. Split it into experiments with fewer of those"
+        f"its counts take {counts.nbytes >> 20} MiB, and Redis takes at most 512 MiB: "
+        "split it into experiments with fewer arms or segments"
     )

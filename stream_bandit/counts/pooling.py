@@ -1,5 +1,7 @@
 """Moves placements and positions out of an experiment's cells, into its `places`. Every total stays as it was."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -20,8 +22,10 @@ def pooled_cell(cell: Cell) -> Cell:
     return replace(cell, placement=POOLED, position=0)
 
 
-def pool(counts: Counts, events_column: str) -> Counts:
-    """`counts` itself if nothing needs pooling. They are folded, and `events_column` has what their rate counts."""
+def pool(counts: Counts, events_column: str, edges: Sequence[int]) -> Counts:
+    """`counts` itself if nothing needs pooling.
+
+    They are folded at `edges`, and `events_column` has what their rate counts."""
     if counts.places and len(counts.places.placements) > 2 * limits.PLACEMENTS:
         places, counts = counts.places, counts.copy()
         counts.places = places.with_latest_placements(limits.PLACEMENTS, OTHER)
@@ -36,7 +40,10 @@ def pool(counts: Counts, events_column: str) -> Counts:
     if not (is_too_large and len(apart) >= LEAST_GAIN * len(set(map(pooled_cell, apart)))):
         # A bucket is pooled whole or not at all, so that a late click meets its impression.
         moving &= start <= start[~moving].max(initial=-1)
-    return _moved(counts, moving, events_column) if moving.any() else counts
+    if moving.any():
+        counts = _moved(counts, moving, events_column)
+        counts.fold(counts.folded_at, edges)
+    return counts
 
 
 def _moved(counts: Counts, moving: Bools, events_column: str) -> Counts:

@@ -16,7 +16,8 @@ _HALF_LIVES = 12
 def retire_idle(experiment: Experiment, counts: Counts) -> tuple[Counts, Counts | None]:
     """The counts that stay, and the daily totals that they no longer show. `counts` are folded."""
     events = REWARDS[experiment.reward].events
-    counts = pool(counts, CONVERTED if experiment.is_paid_by_conversions and events == CLICKS else events)
+    events = CONVERTED if experiment.is_paid_by_conversions and events == CLICKS else events
+    counts = pool(counts, events, experiment.exclusion_edges)
     spared = set(experiment.live_arms(counts.folded_at))
     if experiment.holdout:
         spared.add(experiment.holdout.arm)

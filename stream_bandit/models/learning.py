@@ -134,25 +134,27 @@ class _ExposureModel:
         self._fit_levels_and_prior()
 
     @cached_property
-    def places(self) -> Places:
+    def places(self) -> Places | None:
+        if not (self.counts.places or any(cell.placement or cell.position for cell in self.counts.cells)):
+            return None
         return places_of(self.counts, self.entries, self.arm, self.factors.standard_prediction)
 
     def allow_for_placements(self) -> None:
         """Unlike positions, they add no variance: arms that never meet need not be told apart."""
-        if len(names := self.places.placements) > 1:
-            levels = self._allow_for_places(self.places.placement, len(names), standard=None).levels
+        if (places := self.places) and len(names := places.placements) > 1:
+            levels = self._allow_for_places(places, places.placement, len(names), standard=None).levels
             self.factors.placements = dict(zip(names, levels.tolist(), strict=True))
 
     def allow_for_positions(self) -> None:
-        if len(positions := self.places.positions) > 1:
+        if (places := self.places) and len(positions := places.positions) > 1:
             levels, self.position_variance = self._allow_for_places(
-                self.places.position, len(positions), standard=0
+                places, places.position, len(positions), standard=0
             )
             self.factors.positions = tuple(np.interp(range(positions[-1] + 1), positions, levels).tolist())
 
-    def _allow_for_places(self, place: Ints, count: int, standard: int | None) -> PlaceLevels:
-        """`place` is by row of `places`. Levels are relative to the `standard` place's, or else to their mean."""
-        rows, shape = self.places, (len(self.arms), count)
+    def _allow_for_places(self, rows: Places, place: Ints, count: int, standard: int | None) -> PlaceLevels:
+        """`place` is by row. Levels are relative to the `standard` place's, or else to their mean."""
+        shape = len(self.arms), count
         exposure = rows.divide(self.exposure * self.levels[self.bucket], rows.exposure_share)
         exposure = table_of(rows.arm, place, exposure, shape)
         events = table_of(rows.arm, place, rows.divide(self.events, rows.event_share), shape)

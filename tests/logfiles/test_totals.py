@@ -104,8 +104,9 @@ def test_totals_without_dates_are_lifetime_totals(deployment, send):
 def test_days_that_were_counted_from_events_are_left_out(deployment, send):
     live = shown("a", 600, 1, time=times.parse_time("2025-05-02T18:00"))
     append_delta(deployment.store, {read_experiment(deployment.store, "banner").generation: live})
-    for _ in range(2):
-        assert "1 rows are left out" in send(FIRST).notes[0]
+    for is_repeat in (False, True):
+        assert "1 rows are left out" in (outcome := send(FIRST)).notes[0]
+        assert bool(outcome.sent_before) == is_repeat
         assert counted(deployment) == OF_FIRST | {"a": (5600, 41)}
 
 
