@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 import yaml
 
-from benchmarks import harness
+from benchmarks import event_streams, harness
 from benchmarks.harness import Row
 from stream_bandit import times
 from stream_bandit.analysis.terminal import counted
@@ -148,9 +148,50 @@ def many_experiments(count: int) -> Iterator[Row]:
                 lambda run: client.get(f"/dashboard/experiments?search={'banner'[run:]}").raise_for_status(),
             )
         file = deployment.directory / "export.json"
-        yield command(deployment, f"`export`, {many}", "export", file, says=f"exported {count}", runs=1)
+        yield command(deployment, f"`export`, {many}", "export", file, says=f"exported {count:,}", runs=1)
         other.init()
-        yield command(other, f"`import`, {many}", "import", file, says=f"imported {count}", runs=1)
+        yield command(other, f"`import`, {many}", "import", file, says=f"imported {count:,}", runs=1)
+
+
+def campaign_work(arms: int, changes: int) -> Iterator[Row]:
+    size, path = f"{arms:,} ads and {changes:,} changes", "/v1/experiments/banner-0"
+    with harness.deployment() as deployment:
+        deployment.init()
+        add_a_month(deployment, experiments_of(1, arms))
+        with httpx.Client(base_url=deployment.serve(), timeout=60) as client:
+
+            def bid(value: int) -> None:
+                client.patch(f"{path}/arms/arm-1", json={"value": 1 + value}).raise_for_status()
+
+            def save(run: int) -> None:
+                form = {"action": "editarm", "name": "banner-0", "arm": "arm-2", "fields": {"value": 1 + run}}
+                client.post("/dashboard/change", json=form).raise_for_status()
+
+            for change in range(changes):
+                bid(change)
+            yield timed(f"PATCH an ad, {size}", bid)
+            yield timed(f"Dashboard: save a form, {size}", save)
+            yield route(client, f"Dashboard: open a form, {size}", "/dashboard/form?name=banner-0&arm=arm-2")
+            yield route(client, f"Dashboard: download CSV, {size}", "/dashboard/csv?name=banner-0")
+            yield route(client, f"The history route, {size}", f"{path}/history")
+        yield command(deployment, f"`history`, {size}", "history", "banner-0", says="arm-2")
+        yield command(deployment, f"`revert`, {size}", "revert", "banner-0", says="reverted")
+
+
+def reading_events(count: int) -> Iterator[Row]:
+    """On the network's traffic, with a conversion for every 500 events."""
+    size = f"{count:,} events"
+    with harness.deployment() as deployment:
+        event_streams.prepare(deployment, event_streams.HEADLINE)
+        event_streams.fill(deployment, event_streams.HEADLINE, count)
+        deployment.send("conversions", ({"unit": f"user-{number}"} for number in range(count // 500)))
+        yield command(deployment, f"`preview`, {size}", "preview", says="impression")
+        consumer = deployment.start("consume")
+        deployment.drain(600)
+        consumer.stop()
+        yield command(deployment, f"`report`, {size}", "report", "banner-0", says="impressions")
+        file = deployment.directory / "log.parquet"
+        yield command(deployment, f"`log`, {size}", "log", "banner-0", "--out", file, says="Wrote", runs=1)
 
 
 def recovering(letters: int, count: int) -> Iterator[Row]:
@@ -203,8 +244,12 @@ def run(quick: bool = False) -> list[Row]:
         *one_report("10 arms", 10),
         *one_report(f"{large:,} arms", large),
         *one_report(f"{large:,} segments of 4 arms", 4, large),
-        *many_experiments(2 if quick else 10),
         *many_experiments(large // 10),
+        *many_experiments(large),
+        *campaign_work(large // 10, large // 10),
+        *campaign_work(large, large),
+        *reading_events(large * 100),
+        *reading_events(large * 1000),
         *recovering(100, 1),
         *recovering(large * 100, large),
     ]

@@ -92,23 +92,27 @@ def freshness(shape: Shape, seconds: float) -> tuple[float, float, int]:
     return *np.percentile(waits * 1000, [50, 99]), len(waits)
 
 
-def running_costs(seconds: float) -> Iterator[Row]:
+def running_costs(shape: Shape, name: str, rates: dict[int, float | None], seconds: float) -> Iterator[Row]:
+    """`rates` has each one's target."""
     with harness.deployment() as deployment:
-        event_streams.prepare(deployment, TIDY)
+        event_streams.prepare(deployment, shape)
         consumer = deployment.start("consume")
-        for rate, target in ((0, 3), (10, None), (20_000, None)):
-            with load(deployment, TIDY, rate):
-                time.sleep(3 if rate else 12)
+        for rate, target in rates.items():
+            with load(deployment, shape, rate):
+                time.sleep(12)
                 with harness.server_cpu() as servers:
                     before = harness.cpu_seconds(consumer.pid)
                     time.sleep(seconds)
                     share = 100 * (harness.cpu_seconds(consumer.pid) - before) / seconds
-            work = f"A consumer at {rate:,} events/s, for {seconds} s"
+            work = f"A consumer at {rate:,} {name} events/s, for {seconds} s"
             yield Row(work, share, "% of a core", target=target, lower_is_better=True, **servers)
 
 
 def run(quick: bool = False) -> list[Row]:
-    rows = list(running_costs(2 if quick else 10))
+    rows = [
+        *running_costs(TIDY, "tidy", {0: 3, 10: None, 20_000: None}, 2 if quick else 10),
+        *running_costs(event_streams.HEADLINE, "network", {15_000: None}, 2 if quick else 60),
+    ]
     shapes = {"10 arms": TIDY} | {
         name: shape for name, shape in OTHER_SHAPES.items() if name.startswith("1,000")
     }

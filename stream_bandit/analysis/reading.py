@@ -1,6 +1,12 @@
 """Reads from Redis all that a report is made from."""
 
+import multiprocessing
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import batched, chain
 from typing import NamedTuple
 
 from stream_bandit import times
@@ -13,12 +19,15 @@ from stream_bandit.experiments.definition import StoredExperiment
 from stream_bandit.experiments.retirement import retire_idle
 from stream_bandit.models.fitting import fit
 from stream_bandit.models.posterior import Posterior
+from stream_bandit.settings import Settings
 from stream_bandit.store.connection import Store
 from stream_bandit.store.counts import read_with_retired
 from stream_bandit.store.crowding import read_crowded
 from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.published import read_posterior
+
+_SHARE, _MOST_WORKERS = 100, 8
 
 
 class Results(NamedTuple):
@@ -51,8 +60,18 @@ def read_report(store: Store, name: str) -> Report:
     return read_results(store, find_experiment(store, name)).report(times.now())
 
 
-def read_reports(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Report]:
-    return (results.report(times.now()) for results in read_all_results(store, experiments))
+def read_reports(settings: Settings, experiments: Sequence[StoredExperiment]) -> list[Report]:
+    """Each takes some milliseconds of CPU, so many are shared out among processes."""
+    work, shares = partial(_reports_of, settings), list(batched(experiments, _SHARE, strict=False))
+    if (workers := min(len(shares) // 2, os.process_cpu_count() or 1, _MOST_WORKERS)) < 2:
+        return work(experiments)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        return list(chain.from_iterable(pool.map(work, shares)))
+
+
+def _reports_of(settings: Settings, experiments: Sequence[StoredExperiment]) -> list[Report]:
+    with closing(Store(settings)) as store:
+        return [results.report(times.now()) for results in read_all_results(store, experiments)]
 
 
 def read_all_results(store: Store, experiments: Sequence[StoredExperiment]) -> Iterator[Results]:

@@ -7,7 +7,10 @@ from urllib.parse import quote
 
 import httpx
 
+from stream_bandit.analysis import reading
+from stream_bandit.store.checkpoints import append_delta
 from tests.analysis.commands import in_process
+from tests.models.counting import seen
 
 
 def test_every_route_finds_an_oddly_named_experiment(deployment):
@@ -75,3 +78,15 @@ def test_report_in_every_form(deployment):
         assert "blue" in in_process(
             deployment, *example.replace("home-banner", "home/banner").replace("2026", "2025").split()
         )
+
+
+def test_many_reports_come_whole_and_in_order_from_several_processes(deployment, monkeypatch):
+    deployment.init(partitions=1)
+    names = [f"ads-{number}" for number in range(5)]
+    stored = [one.after for one in deployment.apply([{"name": name, "arms": ["a", "b"]} for name in names])]
+    append_delta(deployment.store, {one.generation: seen("a", 10 + at, 1) for at, one in enumerate(stored)})
+    monkeypatch.setattr(reading, "_SHARE", 1)
+    reports = reading.read_reports(deployment.settings, stored)
+    assert [(one.experiment, one.impressions) for one in reports] == list(
+        zip(names, range(10, 15), strict=True)
+    )

@@ -57,11 +57,11 @@ def report(
     if since or by:
         _print_totals(store, chosen, since, bool(by), time_zone, as_json, as_csv)
     else:
-        _print_reports(store, chosen, everything, as_json, as_csv)
+        _print_reports(settings, chosen, everything, as_json, as_csv)
 
 
 def _print_reports(
-    store: Store, chosen: list[StoredExperiment], as_list: bool, as_json: bool, as_csv: bool
+    settings: Settings, chosen: list[StoredExperiment], as_list: bool, as_json: bool, as_csv: bool
 ) -> None:
     import msgspec
 
@@ -70,7 +70,7 @@ def _print_reports(
     from stream_bandit.analysis.report import abridged
     from stream_bandit.analysis.shapes import FORMAT
 
-    reports = list(read_reports(store, chosen))
+    reports = read_reports(settings, chosen)
     if as_json:
         typer.echo(msgspec.json.encode({"format": FORMAT, "reports": reports} if as_list else reports[0]))
     elif as_csv:
