@@ -164,17 +164,17 @@ def campaign_work(arms: int, changes: int) -> Iterator[Row]:
                 client.patch(f"{path}/arms/arm-1", json={"value": 1 + value}).raise_for_status()
 
             def save(run: int) -> None:
-                form = {"action": "editarm", "name": "banner-0", "arm": "arm-2", "fields": {"value": 1 + run}}
+                form = {"action": "editarm", "name": "banner-0", "arm": "arm-0", "fields": {"value": 1 + run}}
                 client.post("/dashboard/change", json=form).raise_for_status()
 
             for change in range(changes):
                 bid(change)
             yield timed(f"PATCH an ad, {size}", bid)
             yield timed(f"Dashboard: save a form, {size}", save)
-            yield route(client, f"Dashboard: open a form, {size}", "/dashboard/form?name=banner-0&arm=arm-2")
+            yield route(client, f"Dashboard: open a form, {size}", "/dashboard/form?name=banner-0&arm=arm-0")
             yield route(client, f"Dashboard: download CSV, {size}", "/dashboard/csv?name=banner-0")
             yield route(client, f"The history route, {size}", f"{path}/history")
-        yield command(deployment, f"`history`, {size}", "history", "banner-0", says="arm-2")
+        yield command(deployment, f"`history`, {size}", "history", "banner-0", says="arm-0")
         yield command(deployment, f"`revert`, {size}", "revert", "banner-0", says="reverted")
 
 

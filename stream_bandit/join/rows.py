@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     number: Floats
     # Equal for copies of one click. Odd if the click has an `event_id`.
     event: NDArray[np.uint32]
-    # The row's place in its log: the source offset in a batch, and a running number in the join.
+    # A running number in the join. Before that, this column is read as `Batch.offsets`, or as `origin`.
     serial: Ints
     # An impression's `DETAILS` as words. Where no row has any, it has no columns, and takes no memory.
     words: NDArray[np.uint64]
@@ -34,6 +34,11 @@ class Rows(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.key)
+
+    @property
+    def origin(self) -> Ints:
+        """Where rows of several sources are together, as in a retry: the source partition and offset, packed."""
+        return self.serial
 
     @property
     def nbytes(self) -> int:

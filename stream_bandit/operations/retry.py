@@ -72,7 +72,7 @@ def retry_dead_letters(settings: Settings) -> Retried:
         reread = _read_again(settings, read_letters(settings, cluster), labeller, origins, len(log.ends))
         rows = reread.located.rows._replace(label=labels.number(labeller.encoded)[reread.located.rows.label])
         is_dead = labels.kind[rows.label] == Kind.DEAD_LETTER
-        still_dead, usable = rows.serial[is_dead], reread.located._replace(rows=rows).where(~is_dead)
+        still_dead, usable = rows.origin[is_dead], reread.located._replace(rows=rows).where(~is_dead)
         unusable, rows = reread.unmapped + len(np.unique(still_dead)), usable.rows
         if not rows.size:
             return Retried(still_unusable=unusable)
@@ -80,19 +80,19 @@ def retry_dead_letters(settings: Settings) -> Retried:
         # 2. Find their ids' other rows in the shuffle topic.
         earliest_company = rows.arrival - labeller.longest_window - settings.grace
         since = int(np.minimum(earliest_company, rows.arrival - settings.remember).min())
-        logged = log.rows_of(rows.key, rows.serial, since, labels, origins)
+        logged = log.rows_of(rows.key, rows.origin, since, labels, origins)
 
         # 3. Choose those that are not counted yet, and that can meet all of their clicks.
         was_dead = labels.kind[logged.rows.label] == Kind.DEAD_LETTER
         owed = _not_counted(rows, logged.rows.where(~was_dead), labels)
-        intact = np.isin(rows.serial, logged.rows.serial[was_dead]) & (earliest_company >= log.whole_since())
+        intact = np.isin(rows.origin, logged.rows.origin[was_dead]) & (earliest_company >= log.whole_since())
         held_back = _lacking_clicks(rows, owed & intact, logged.rows, reread.possible_click_keys, labels)
         chosen = usable.where(owed & intact & ~held_back)
 
         # 4. Each takes the place of one of its message's dead rows, while more of those are tallied than remain.
-        messages = chosen.rows.serial
-        settled = np.append(logged.rows.serial[logged.role == batch.Role.RECOVERED], still_dead)
-        places = _count_in(logged.rows.serial[was_dead], messages) - _count_in(settled, messages)
+        messages = chosen.rows.origin
+        settled = np.append(logged.rows.origin[logged.role == batch.Role.RECOVERED], still_dead)
+        places = _count_in(logged.rows.origin[was_dead], messages) - _count_in(settled, messages)
         chosen.role[ranks(messages) >= places] = batch.Role.FURTHER
 
         # 5. Send them through the shuffle, each with its company.
@@ -111,13 +111,13 @@ def retry_dead_letters(settings: Settings) -> Retried:
                 writer.send(at.topic, message, number)
         writer.flush(60)
         expect_joined(store, {at.number: end for at, end in cluster.ends(log.ends).items()})
-        unfinished = np.append(rows.serial[owed & (~intact | held_back)], still_dead)
-        note_retried(store, origins.describe(np.setdiff1d(rows.serial, unfinished)))
+        unfinished = np.append(rows.origin[owed & (~intact | held_back)], still_dead)
+        note_retried(store, origins.describe(np.setdiff1d(rows.origin, unfinished)))
     return Retried(
         recovered=len(np.unique(messages)),
-        recovered_before=len(np.setdiff1d(rows.serial, np.append(rows.serial[owed], still_dead))),
+        recovered_before=len(np.setdiff1d(rows.origin, np.append(rows.origin[owed], still_dead))),
         still_unusable=unusable,
-        too_old=len(np.unique(rows.serial[owed & ~intact])),
+        too_old=len(np.unique(rows.origin[owed & ~intact])),
         waiting_for_their_clicks=int(held_back.sum()),
     )
 
@@ -138,12 +138,11 @@ def _read_again(
             decoded = decoders[topic].decode([one.original for one in same], same, labeller.uses)
             rows, spread, reasons, contexts, sizes, *_ = pack(decoded, envelopes, labeller)
             letter = np.arange(len(same)).repeat(sizes)
-            serial = (
-                np.array([origins.number(one.stream, one.partition) for one in same])[letter] | rows.serial
-            )
+            sources = np.array([origins.number(one.stream, one.partition) for one in same])
+            origin = sources[letter] | envelopes.offsets[letter]
             # Ignored rows have no id. Distinct keys let a large batch of them be cut anywhere.
             rows = rows._replace(
-                serial=serial, key=np.where(rows.label == IGNORED, serial.view(np.uint64), rows.key)
+                serial=origin, key=np.where(rows.label == IGNORED, origin.view(np.uint64), rows.key)
             )
             roles = np.full(rows.size, batch.Role.RECOVERED, np.uint8)
             parts.append(Located(rows, contexts, spread.astype(np.int64) % partitions, roles))
@@ -156,14 +155,14 @@ def _read_again(
 
 def _not_counted(rows: Rows, counted: Rows, labels: Labels) -> Bools:
     """A message owes as many rows as it makes now, less those that were counted. Its events come first."""
-    owed = _count_in(rows.serial, rows.serial) - _count_in(counted.serial, rows.serial)
+    owed = _count_in(rows.origin, rows.origin) - _count_in(counted.origin, rows.origin)
     is_ignored = labels.kind[rows.label] == Kind.IGNORED
     is_new = ~is_ignored & ~np.isin(
-        rows.key ^ rows.serial.view(np.uint64), counted.key ^ counted.serial.view(np.uint64)
+        rows.key ^ rows.origin.view(np.uint64), counted.key ^ counted.origin.view(np.uint64)
     )
     # More new ids than are owed show that a changed mapping has renamed those that were counted.
-    spare = owed - _count_in(rows.serial[is_new], rows.serial)
-    is_ignored[is_ignored] = ranks(rows.serial[is_ignored]) < spare[is_ignored]
+    spare = owed - _count_in(rows.origin[is_new], rows.origin)
+    is_ignored[is_ignored] = ranks(rows.origin[is_ignored]) < spare[is_ignored]
     return np.asarray((is_new & (spare >= 0)) | is_ignored)
 
 
@@ -194,7 +193,7 @@ def _lacking_clicks(
 
 def _encode(header: batch.Header, sent: Located, labels: Labels, origins: Origins) -> Iterator[bytes]:
     rows, contexts, _, roles = sent.take(sent.rows.key.argsort(kind="stable"))
-    spans, span, offsets = origins.to_spans(rows.serial)
+    spans, span, offsets = origins.to_spans(rows.origin)
     header = msgspec.structs.replace(header, spans=spans)
     whole = batch.Batch(header, labels.encoded, rows._replace(serial=offsets), span, roles, contexts)
     return batch.encode(whole.take(slice(None)))

@@ -68,7 +68,7 @@ def whole_since(
 
 
 class Located(NamedTuple):
-    """Rows whose `serial` is their origin. A context's `place` is its row's index."""
+    """Rows that have an `origin`. A context's `place` is its row's index."""
 
     rows: Rows
     contexts: Contexts
@@ -142,7 +142,7 @@ class ShuffleLog:
         for at, offset, read in self._batches(self.offsets_at(since), self.ends):
             rows, retry = read.rows._replace(serial=origins.of_rows(read)), read.header.retry
             roles = read.roles if retry else np.full(rows.size, batch.Role.COUNTED, np.uint8)
-            matching = isin_sorted(rows.key, keys) | isin_sorted(rows.serial, wanted)
+            matching = isin_sorted(rows.key, keys) | isin_sorted(rows.origin, wanted)
             if retry:
                 matching &= (roles != batch.Role.COUNTED) & positions[at].accept_retry(offset, retry)
             if matching.any():
@@ -165,6 +165,6 @@ def _first_routing(batches: list[Located]) -> Located:
     """Of a range that was routed twice, the join took the first. In a partition, a message's rows are in one batch."""
     every = Located.joined(batches)
     number = np.arange(len(batches)).repeat([one.rows.size for one in batches])
-    order = np.lexsort((every.rows.serial, every.partition))
-    starts = run_starts(every.rows.serial[order]) | run_starts(every.partition[order])
+    order = np.lexsort((every.rows.origin, every.partition))
+    starts = run_starts(every.rows.origin[order]) | run_starts(every.partition[order])
     return every.take(np.sort(order[number[order] == number[order][starts][starts.cumsum() - 1]]))
