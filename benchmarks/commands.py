@@ -164,7 +164,7 @@ def campaign_work(arms: int, changes: int) -> Iterator[Row]:
                 client.patch(f"{path}/arms/arm-1", json={"value": 1 + value}).raise_for_status()
 
             def save(run: int) -> None:
-                form = {"action": "editarm", "name": "banner-0", "arm": "arm-0", "fields": {"value": 1 + run}}
+                form = {"action": "edit", "name": "banner-0", "arm": "arm-0", "fields": {"value": 1 + run}}
                 client.post("/dashboard/change", json=form).raise_for_status()
 
             for change in range(changes):

@@ -61,7 +61,7 @@ class Set(_Request):
         return with_fields(current, **self.fields | {"name": self.name})
 
 
-class AddArm(_Request):
+class AddArm(_Request, tag="add"):
     arm: str
     fields: dict[str, Any]
 
@@ -71,7 +71,7 @@ class AddArm(_Request):
         return with_arm(current, self.arm, _with_parsed_payload(self.fields))
 
 
-class EditArm(_Request):
+class EditArm(_Request, tag="edit"):
     arm: str
     fields: dict[str, Any]
 
@@ -84,7 +84,7 @@ class EditArm(_Request):
         return with_arm(current, self.arm, _with_parsed_payload(self.fields))
 
 
-class RemoveArm(_Request):
+class RemoveArm(_Request, tag="remove"):
     arm: str
 
     def change(self, current: Experiment) -> Experiment:
