@@ -171,7 +171,7 @@ class Labeller:
         self._names = np.zeros((len(_NAMED), 0), np.int64)
         self._readers: dict[str, ContextReader] = {}
         self._by_reader = _Groups[ContextReader]()
-        self._unsegmented: dict[int, tuple[Experiment, Label]] = {}
+        self._segmented: dict[str, Experiment] = {}
         self._by_segment_fields = _Groups[tuple[str, ...]]()
         self._clear_memos()
         for kind in (Kind.IGNORED, Kind.DEAD_LETTER):
@@ -251,14 +251,15 @@ class Labeller:
         if reader:
             self._by_reader.add(number, reader)
         if fields := experiment.segment_by:
-            self._unsegmented[number] = experiment, label
+            self._segmented[stored.generation] = experiment
             self._by_segment_fields.add(number, fields)
             if fields not in self._segments:
                 self._segments[fields] = RowMemo(self._find_segment, 1 + len(fields))
         return number
 
     def _find_segment(self, unsegmented: int, *values: object) -> int:
-        experiment, label = self._unsegmented[unsegmented]
+        label = Label.decode(self.encoded[unsegmented])
+        experiment = self._segmented[label.generation]
         segment = experiment.segment_of(dict(zip(experiment.segment_by, values, strict=True)))
         assert label.cell is not None
         number = self._variant(unsegmented, label, msgspec.structs.replace(label.cell, segment=segment))
