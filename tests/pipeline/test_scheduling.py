@@ -15,8 +15,11 @@ from stream_bandit.consumer.health import Health
 from stream_bandit.consumer.route import Router
 from stream_bandit.kafka.cluster import partitions_of
 from stream_bandit.pacing import CpuBudget
+from stream_bandit.store.checkpoints import append_delta
+from stream_bandit.store.experiments import read_experiment
 from stream_bandit.store.installation import read_installation
 from stream_bandit.store.published import allocation_key
+from tests.models.counting import seen
 from tests.support import traffic
 
 
@@ -117,6 +120,15 @@ def test_a_backlog_delays_refits_but_not_a_pause(deployment, uses, clock, fits):
         fitter.step([0], in_backlog=True)
     with deployment.store.client() as client:
         assert b'"paused":true' in client.get(allocation_key(deployment.store, "banner")).replace(b"\\", b"")
+
+
+def test_counts_that_near_what_redis_takes_are_a_problem(deployment, uses, monkeypatch):
+    monkeypatch.setattr(fit, "_LARGE_COUNTS_BYTES", 16)
+    append_delta(deployment.store, {read_experiment(deployment.store, "banner").generation: seen("a", 10, 1)})
+    with closing(fit.Fitter(uses)) as fitter:
+        fitter.step([0], in_backlog=False)
+        [problem] = fitter.problems
+    assert problem.startswith("experiment 'banner': its counts take")
 
 
 @pytest.fixture
