@@ -1,6 +1,7 @@
 """Array types and the few grouping idioms that the logic shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,18 @@ def renumber(numbers: NDArray[Any], size: int) -> tuple[Ints, NDArray[np.int32]]
     used, indexes = is_used.nonzero()[0], np.empty(size, np.int32)
     indexes[used] = np.arange(len(used))
     return used, indexes.take(numbers)
+
+
+def look_up[Name](
+    wanted: Sequence[Name], numbers: Mapping[Name, int], add: Callable[[list[Name]], None]
+) -> Ints:
+    """Each name's number. `add` is given the names that `numbers` lacks, once each, and must enter them there."""
+    found = np.fromiter(map(numbers.get, wanted, repeat(-1)), np.int64, len(wanted))
+    if len(unknown := (found < 0).nonzero()[0]):
+        names = [wanted[index] for index in unknown.tolist()]
+        add(list(dict.fromkeys(names)))
+        found[unknown] = [numbers[name] for name in names]
+    return found
 
 
 def expand_ranges(starts: Ints, stops: Ints) -> Ints:

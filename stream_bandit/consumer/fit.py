@@ -163,8 +163,9 @@ class Fitter:
         one.due_at = now + min(max((now - one.changed_at) // 4, quickest), slowest)
         with self._budget.spending(), metrics.FIT_SECONDS.time():
             counts = of_arms(self._counts_of(one.stored.generation))
-            warning = unlisted_warning(one.stored.definition, counts) or _size_warning(counts)
-            one.warning = None if one.stored.archived else warning
+            one.warning = None
+            if not one.stored.archived:
+                one.warning = unlisted_warning(one.stored.definition, counts) or _size_warning(counts)
             self._adopt(one, fit(one.stored.definition, counts, now, one.posterior))
 
     def _adopt(self, one: _Fitted, posterior: Posterior) -> None:

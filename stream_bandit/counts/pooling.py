@@ -1,6 +1,7 @@
 """Moves placements and positions out of an experiment's cells, into its `places`. Every total stays as it was."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,11 +32,11 @@ def pool(counts: Counts, events_column: str, edges: Sequence[int]) -> Counts:
         counts.places = places.with_latest_placements(limits.PLACEMENTS, OTHER)
     if not counts.places and len(counts.keys) <= MOST_SUMS_APART:
         return counts
-    apart = [cell for cell in counts.cells if cell.placement != POOLED]
-    if not apart:
+    is_apart = [cell.placement != POOLED for cell in counts.cells]
+    if not (apart := list(compress(counts.cells, is_apart))):
         return counts
     _, cell, start = unpack_keys(counts.keys)
-    moving = np.array([one.placement != POOLED for one in counts.cells])[cell]
+    moving = np.array(is_apart)[cell]
     is_too_large = np.count_nonzero(moving) > MOST_SUMS_APART
     if not (is_too_large and len(apart) >= LEAST_GAIN * len(set(map(pooled_cell, apart)))):
         # A bucket is pooled whole or not at all, so that a late click meets its impression.

@@ -1,13 +1,13 @@
 """One experiment's counts: a sparse table of sums by column, cell and time bucket."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count, repeat
+from itertools import count
 from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, add_by_key, run_starts, sum_by_key
+from stream_bandit.arrays import Floats, Ints, add_by_key, look_up, run_starts, sum_by_key
 from stream_bandit.counts import buckets
 from stream_bandit.counts.contexts import ContextCounts
 from stream_bandit.counts.pairs import Pairs
@@ -246,11 +246,9 @@ class Counts:
 
 def _indexes_of[Name](wanted: list[Name], known: list[Name], indexes: dict[Name, int]) -> Ints:
     """Where each of `wanted` stands in `known`, which gains those that it lacks."""
-    found = np.fromiter(map(indexes.get, wanted, repeat(-1)), np.int64, len(wanted))
-    if len(unknown := (found < 0).nonzero()[0]):
-        names = [wanted[index] for index in unknown.tolist()]
-        new = dict.fromkeys(names)
+
+    def add(new: list[Name]) -> None:
         indexes.update(zip(new, count(len(known))))
-        known += new
-        found[unknown] = [indexes[name] for name in names]
-    return found
+        known.extend(new)
+
+    return look_up(wanted, indexes, add)

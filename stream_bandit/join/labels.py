@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from itertools import repeat
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_bandit.arrays import Bools, Ints
+from stream_bandit.arrays import Bools, Ints, look_up
 from stream_bandit.counts import pooling
 from stream_bandit.counts.details import arm_key
 from stream_bandit.counts.pairs import node_of, segment_key
@@ -139,14 +138,7 @@ class Labels:
         return self._generation_of_cell[: len(self.cells)]
 
     def number(self, encoded: Sequence[bytes]) -> NDArray[np.int32]:
-        numbers = np.fromiter(map(self._numbers.get, encoded, repeat(-1)), np.int32, len(encoded))
-        if len(unknown := (numbers < 0).nonzero()[0]):
-            blobs = [encoded[index] for index in unknown.tolist()]
-            new = dict.fromkeys(blobs)
-            self._grow(len(new) - len(self._free))
-            self._learn({self._free.pop(): blob for blob in new})
-            numbers[unknown] = [self._numbers[blob] for blob in blobs]
-        return numbers
+        return look_up(encoded, self._numbers, self._add).astype(np.int32)
 
     def changed(self, numbers: NDArray[np.int32], change: Callable[[Label], Label]) -> NDArray[np.int32]:
         distinct, which = np.unique(numbers, return_inverse=True)
@@ -179,6 +171,10 @@ class Labels:
         )
         self._is_pooled, self._cells_when_judged = np.bincount(owner, minlength=size) > least, len(self.cells)
 
+    def _add(self, new: list[bytes]) -> None:
+        self._grow(len(new) - len(self._free))
+        self._learn({self._free.pop(): blob for blob in new})
+
     def _grow(self, count: int) -> None:
         if count <= 0:
             return
@@ -189,7 +185,7 @@ class Labels:
         self._flags = np.pad(self._flags, [(0, 0), (0, count)])
         self.kind, self.reward, self.lifetime, self.wait, self.window, self.conversion_window = integers[:6]
         self.cell, self.position, self.arm_key, self.segment_key, self.held_for = integers[6:11]
-        # Only for labels that have been pooled, and else -1.
+        # Both are set when a label is first pooled. Until then, its pooled cell is -1.
         self.placement, self._pooled_cell = integers[11:]
         self.is_valued, self.is_discounted, self.is_contextual, self.is_paid_by_conversions = self._flags
 

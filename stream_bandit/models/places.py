@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_bandit.arrays import Floats, Ints, isin_sorted, ratio, run_starts, sum_by
+from stream_bandit.arrays import Floats, Ints, isin_sorted, ratio, renumber, run_starts, sum_by
 from stream_bandit.counts.pairs import nodes_of
 from stream_bandit.counts.places import POOLED, PlaceRows
 from stream_bandit.counts.table import Counts
@@ -69,7 +69,7 @@ def places_of(counts: Counts, entries: Observations, arm: Ints, standard_predict
     arm_of_group[group_of_entry] = arm
     kept = arm_of_group[columns[0]] >= 0
     group, name, position, exposure, events = (column[kept] for column in columns)
-    used = np.bincount(name).nonzero()[0]
+    used, which = renumber(name, len(names))
     placements, placement = numbered([names[index] for index in used.tolist()])
     positions = np.bincount(position).nonzero()[0]
     return Places(
@@ -78,7 +78,7 @@ def places_of(counts: Counts, entries: Observations, arm: Ints, standard_predict
         group_of_entry,
         group,
         arm_of_group[group],
-        placement[used.searchsorted(name)],
+        placement[which],
         positions.searchsorted(position),
         *(ratio(values, sum_by(group, values, 0)[group]) for values in (exposure, events)),
     )
